@@ -1,0 +1,240 @@
+//! An agent's settings, and their defaults.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Agent, Hook, QueueMode};
+use crate::error::Error;
+use crate::executor::{DEFAULT_GRACE, DEFAULT_LIMIT};
+use crate::provider::{
+    DEFAULT_MAX_MESSAGE_BYTES, Options, Provider, RetryPolicy, Thinking, ThinkingBudgets,
+};
+use crate::store::Store;
+use crate::tool::{ExecutionMode, Tool, ToolSpec};
+
+#[derive(Clone)]
+pub(super) struct Config {
+    pub provider: Arc<dyn Provider>,
+    pub system: Arc<str>,
+    pub options: Options,
+    pub retry: RetryPolicy,
+    pub tools: Vec<Registered>,
+    /// Derived from `tools` by `build`, like `by_name`.
+    pub specs: Arc<[ToolSpec]>,
+    pub by_name: HashMap<String, usize>,
+    pub hooks: Vec<Arc<dyn Hook>>,
+    pub store: Option<Arc<dyn Store>>,
+    pub sequential: bool,
+    pub steering_mode: QueueMode,
+    pub follow_up_mode: QueueMode,
+    pub max_turns: usize,
+    pub max_parallel_calls: usize,
+    pub max_queued: usize,
+    pub max_message_bytes: usize,
+    pub max_unread_updates: usize,
+    pub max_output_repairs: usize,
+    pub tool_timeout: Duration,
+    pub abort_grace: Duration,
+    pub trace_content: bool,
+}
+
+/// A tool, with the answers that it is asked for only once.
+#[derive(Clone)]
+pub(super) struct Registered {
+    pub tool: Arc<dyn Tool>,
+    pub spec: ToolSpec,
+    pub mode: ExecutionMode,
+    pub timeout: Option<Duration>,
+}
+
+impl Config {
+    pub fn tool(&self, name: &str) -> Option<&Registered> {
+        self.by_name.get(name).map(|&index| &self.tools[index])
+    }
+}
+
+/// Describes an [`Agent`]. Mistakes are reported by [`build`](Self::build).
+#[derive(Clone)]
+#[must_use]
+pub struct AgentBuilder(pub(super) Config);
+
+impl AgentBuilder {
+    pub(super) fn new(provider: Arc<dyn Provider>) -> Self {
+        Self(Config {
+            provider,
+            system: Arc::default(),
+            options: Options::default(),
+            retry: RetryPolicy::default(),
+            tools: Vec::new(),
+            specs: Arc::default(),
+            by_name: HashMap::new(),
+            hooks: Vec::new(),
+            store: None,
+            sequential: false,
+            steering_mode: QueueMode::default(),
+            follow_up_mode: QueueMode::default(),
+            max_turns: 200,
+            max_parallel_calls: DEFAULT_LIMIT,
+            max_queued: 1024,
+            max_message_bytes: DEFAULT_MAX_MESSAGE_BYTES,
+            max_unread_updates: 1024,
+            max_output_repairs: 2,
+            tool_timeout: Duration::from_secs(600),
+            abort_grace: DEFAULT_GRACE,
+            trace_content: false,
+        })
+    }
+
+    /// Sets the system prompt.
+    pub fn system(self, prompt: impl Into<String>) -> Self {
+        Self(Config { system: prompt.into().into(), ..self.0 })
+    }
+
+    /// Adds a tool.
+    pub fn tool(mut self, tool: impl Tool) -> Self {
+        let (spec, mode, timeout) = (tool.spec(), tool.execution_mode(), tool.timeout());
+        self.0.tools.push(Registered { tool: Arc::new(tool), spec, mode, timeout });
+        self
+    }
+
+    /// Adds several tools, such as a list of `Arc<dyn Tool>`.
+    pub fn tools(self, tools: impl IntoIterator<Item = impl Tool>) -> Self {
+        tools.into_iter().fold(self, Self::tool)
+    }
+
+    /// Adds a hook after those added before.
+    pub fn hook(mut self, hook: impl Hook) -> Self {
+        self.0.hooks.push(Arc::new(hook));
+        self
+    }
+
+    /// Saves every session in `store`. Without one, a transcript lives as long as its session.
+    pub fn store(self, store: impl Store) -> Self {
+        Self(Config { store: Some(Arc::new(store)), ..self.0 })
+    }
+
+    /// Sets how hard the model thinks. Off by default.
+    pub fn thinking(mut self, level: Thinking) -> Self {
+        self.0.options.thinking = level;
+        self
+    }
+
+    /// Sets the token budget of each thinking level.
+    pub fn thinking_budgets(mut self, budgets: ThinkingBudgets) -> Self {
+        self.0.options.thinking_budgets = budgets;
+        self
+    }
+
+    /// Limits the tokens of each answer. A thinking budget comes on top.
+    pub fn max_tokens(mut self, tokens: u32) -> Self {
+        self.0.options.max_tokens = Some(tokens);
+        self
+    }
+
+    /// Sets the sampling temperature.
+    pub fn temperature(mut self, temperature: f64) -> Self {
+        self.0.options.temperature = Some(temperature);
+        self
+    }
+
+    /// Sets when a failed request is tried again. Three times by default.
+    pub fn retry(self, retry: RetryPolicy) -> Self {
+        Self(Config { retry, ..self.0 })
+    }
+
+    /// Runs every batch one call at a time, whatever its tools say.
+    pub fn sequential(self) -> Self {
+        Self(Config { sequential: true, ..self.0 })
+    }
+
+    /// Sets how many steering messages a turn takes. One by default.
+    pub fn steering_mode(self, steering_mode: QueueMode) -> Self {
+        Self(Config { steering_mode, ..self.0 })
+    }
+
+    /// Sets how many follow-ups a turn takes. One by default.
+    pub fn follow_up_mode(self, follow_up_mode: QueueMode) -> Self {
+        Self(Config { follow_up_mode, ..self.0 })
+    }
+
+    /// Limits the turns of one run. 200 by default.
+    pub fn max_turns(self, max_turns: usize) -> Self {
+        Self(Config { max_turns, ..self.0 })
+    }
+
+    /// Limits the calls that run at once; the next starts when any ends. 128 by default.
+    pub fn max_parallel_calls(self, max_parallel_calls: usize) -> Self {
+        Self(Config { max_parallel_calls, ..self.0 })
+    }
+
+    /// Limits the messages in each of a session's queues. 1,024 by default.
+    pub fn max_queued(self, max_queued: usize) -> Self {
+        Self(Config { max_queued, ..self.0 })
+    }
+
+    /// Limits the size of a reply, which then fails, and of a tool result, which is then replaced
+    /// by an error. 32 MiB by default.
+    pub fn max_message_bytes(self, max_message_bytes: usize) -> Self {
+        Self(Config { max_message_bytes, ..self.0 })
+    }
+
+    /// Limits the progress updates that one call keeps for a slow reader. 1,024 by default.
+    pub fn max_unread_updates(self, max_unread_updates: usize) -> Self {
+        Self(Config { max_unread_updates, ..self.0 })
+    }
+
+    /// Limits the turns in which the model may correct a typed answer. 2 by default.
+    pub fn max_output_repairs(self, max_output_repairs: usize) -> Self {
+        Self(Config { max_output_repairs, ..self.0 })
+    }
+
+    /// Limits how long a call runs, unless its tool has a timeout of its own. 10 minutes by default.
+    pub fn tool_timeout(self, tool_timeout: Duration) -> Self {
+        Self(Config { tool_timeout, ..self.0 })
+    }
+
+    /// Sets how long a tool or hook may go on after an abort. 2 seconds by default.
+    pub fn abort_grace(self, abort_grace: Duration) -> Self {
+        Self(Config { abort_grace, ..self.0 })
+    }
+
+    /// Records prompts, replies, arguments and results on tracing spans, which by default hold only
+    /// names, ids and counts.
+    pub fn trace_content(self) -> Self {
+        Self(Config { trace_content: true, ..self.0 })
+    }
+
+    /// Checks the provider, the tools and the limits.
+    pub fn build(self) -> Result<Agent, Error> {
+        self.0.provider.check()?;
+        self.finish()
+    }
+
+    pub(super) fn finish(self) -> Result<Agent, Error> {
+        let mut config = self.0;
+        for (name, limit) in
+            [("max_turns", config.max_turns), ("max_parallel_calls", config.max_parallel_calls)]
+        {
+            if limit == 0 {
+                return Err(Error::config(format!("{name} must be at least 1")));
+            }
+        }
+        config.by_name.clear();
+        for (index, Registered { spec, .. }) in config.tools.iter().enumerate() {
+            spec.check()?;
+            if config.by_name.insert(spec.name().to_owned(), index).is_some() {
+                return Err(Error::config(format!("two tools are called `{}`", spec.name())));
+            }
+        }
+        config.specs = config.tools.iter().map(|tool| tool.spec.clone()).collect();
+        Ok(Agent(Arc::new(config)))
+    }
+}
+
+impl fmt::Debug for AgentBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("AgentBuilder").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,199 @@
+//! The state of a run in progress. Whenever it is dropped, it leaves the session valid and free.
+
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+use tracing::Span;
+
+use super::batch::Batch;
+use super::builder::Config;
+use super::hook::guarded;
+use super::intake::Start;
+use super::queues::Lane;
+use super::run::Outbox;
+use super::{Agent, HookResult, Next, Outcome, RunError, Session, Turn, telemetry};
+use crate::error::Error;
+use crate::event::Event;
+use crate::message::Message;
+use crate::provider::Assembler;
+use crate::tool::Context;
+
+/// What the loop shares with the tasks of its calls.
+pub(super) struct Scope {
+    agent: Agent,
+    /// Its cancellation is the run's abort signal.
+    pub cx: Context,
+    pub span: Span,
+}
+
+impl Scope {
+    pub fn config(&self) -> &Config {
+        &self.agent.0
+    }
+
+    pub fn abort(&self) -> &CancellationToken {
+        self.cx.cancellation()
+    }
+
+    pub async fn guard<T>(
+        &self,
+        method: &str,
+        call: impl Future<Output = HookResult<T>>,
+    ) -> Result<T, Error> {
+        guarded(method, call, &self.cx, self.config().abort_grace).await
+    }
+}
+
+pub(super) struct Driver {
+    pub scope: Arc<Scope>,
+    pub session: Session,
+    pub outbox: Arc<Outbox>,
+    pub system: Arc<str>,
+    /// All that this run has put in the transcript.
+    pub added: Vec<Message>,
+    /// How many of those have had their events.
+    pub announced: usize,
+    /// Messages taken from a queue that the input hooks have not passed yet.
+    pub borrowed: Option<(Lane, Vec<Message>)>,
+    /// The reply that is streaming.
+    pub reply: Option<Assembler>,
+    pub batch: Option<Batch>,
+    /// Ends the run once the current turn has wound up.
+    pub failure: Option<Error>,
+    /// Whether the loop came to its end, and was not dropped.
+    ended: bool,
+}
+
+impl Driver {
+    pub fn claim(session: &Session, agent: &Agent, start: &Start) -> Result<Self, Error> {
+        let cx = Context::default();
+        cx.insert(session.clone());
+        let span = telemetry::run_span(session);
+        let mut state = session.idle_state()?;
+        start.check(&state)?;
+        state.abort = Some(cx.cancellation().clone());
+        Ok(Self {
+            scope: Arc::new(Scope { agent: agent.clone(), cx, span }),
+            session: session.clone(),
+            outbox: Arc::default(),
+            system: agent.0.system.clone(),
+            added: Vec::new(),
+            announced: 0,
+            borrowed: None,
+            reply: None,
+            batch: None,
+            failure: None,
+            ended: false,
+        })
+    }
+
+    pub async fn run<T>(
+        mut self,
+        start: Start,
+        conclude: impl FnOnce(&Outcome) -> Result<T, Error>,
+    ) -> Result<T, RunError> {
+        self.emit(Event::AgentStart).await;
+        let mut end = self.turns(start).await;
+        self.give_back();
+        if self.session.0.one_shot {
+            let closed = self.session.0.lifecycle.end().await;
+            end = end.and_then(|reason| closed.map(|()| reason));
+        }
+        self.ended = true;
+        let messages = std::mem::take(&mut self.added);
+        let concluded = end.and_then(|reason| {
+            Ok((reason, conclude(&Outcome { messages: messages.clone(), reason })?))
+        });
+        telemetry::record_run(&self.scope.span, &messages, concluded.as_ref().err());
+        let (reason, result) = match concluded {
+            Ok((reason, value)) => (reason, Ok(value)),
+            Err(error) => {
+                let failed = RunError::new(error, messages.clone());
+                (failed.outcome.reason, Err(failed))
+            }
+        };
+        self.emit(Event::AgentEnd { messages, reason }).await;
+        result
+    }
+
+    pub fn emit(&self, event: Event) -> impl Future<Output = ()> + use<> {
+        self.outbox.emit(event)
+    }
+
+    /// Puts messages in the transcript. They get their events from the next `announce`.
+    pub fn record(&mut self, messages: Vec<Message>) {
+        self.session.record(&messages);
+        self.added.extend(messages);
+    }
+
+    /// Stores the recorded messages, then shows each one's start and end.
+    pub async fn announce(&mut self) {
+        self.store().await;
+        while let Some(message) = self.added.get(self.announced).cloned() {
+            self.announced += 1;
+            self.emit(Event::MessageStart { message: message.clone() }).await;
+            self.emit(Event::MessageEnd { message }).await;
+        }
+    }
+
+    /// What cannot be stored must not be acted on, so a failure here also aborts.
+    pub async fn store(&mut self) {
+        if self.scope.config().store.is_some()
+            && let Err(error) = self.session.flush().await
+        {
+            self.failure = Some(error);
+            self.scope.abort().cancel();
+        }
+    }
+
+    /// Why the run must not start anything new, if it must not.
+    pub fn interruption(&self) -> Option<Error> {
+        self.failure.clone().or_else(|| self.scope.abort().is_cancelled().then(Error::aborted))
+    }
+
+    pub async fn finish_turn(&mut self, turn: &Turn<'_>) -> Next {
+        let (scope, mut next) = (&self.scope, Next::AsUsual);
+        for hook in &scope.config().hooks {
+            next = match (next, scope.guard("finish_turn", hook.finish_turn(turn, &scope.cx)).await)
+            {
+                (_, Err(error)) => {
+                    self.failure.get_or_insert(error);
+                    Next::End
+                }
+                (Next::End, _) | (_, Ok(Next::End)) => Next::End,
+                (Next::Continue(these), Ok(Next::Continue(those))) => {
+                    Next::Continue([these, those].concat())
+                }
+                (Next::AsUsual, Ok(next)) | (next, Ok(Next::AsUsual)) => next,
+            };
+        }
+        // A mock that never waits must not keep other tasks, and their aborts, from running.
+        tokio::task::coop::consume_budget().await;
+        next
+    }
+
+    pub fn give_back(&mut self) {
+        if let Some((lane, messages)) = self.borrowed.take() {
+            self.session.state().queues.put_back(lane, messages);
+        }
+    }
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        self.give_back();
+        if let Some(reply) = self.reply.take() {
+            self.close_reply(reply, Err(Error::aborted()), None);
+        }
+        if let Some(batch) = self.batch.take() {
+            let (results, tasks) = batch.halt();
+            self.session.0.lifecycle.wind_down(tasks);
+            self.record(results);
+        }
+        if !self.ended {
+            self.scope.abort().cancel();
+            telemetry::record_run(&self.scope.span, &self.added, Some(&Error::aborted()));
+        }
+        self.session.release();
+    }
+}

@@ -1,0 +1,161 @@
+//! How prompts and queued messages get into the transcript.
+
+use super::driver::Driver;
+use super::queues::Lane;
+use super::session::State;
+use super::{Input, RunSetup};
+use crate::error::{Error, ErrorKind};
+use crate::message::{Content, CustomMessage, Message, UserMessage};
+
+/// The messages that open a run. A string, a message, a list of messages and a list of
+/// [`Content`] all convert into it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Prompt(pub Vec<Message>);
+
+impl<M: Into<Message>> From<M> for Prompt {
+    fn from(message: M) -> Self {
+        Self(vec![message.into()])
+    }
+}
+
+impl From<Vec<Message>> for Prompt {
+    fn from(messages: Vec<Message>) -> Self {
+        Self(messages)
+    }
+}
+
+impl From<Vec<Content>> for Prompt {
+    fn from(content: Vec<Content>) -> Self {
+        UserMessage::new(content).into()
+    }
+}
+
+pub(super) enum Start {
+    Prompt(Prompt),
+    Resume,
+    Retry,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Opening {
+    Plain,
+    /// The prompt was this turn's share of a queue.
+    FromQueue,
+    Consumed,
+}
+
+impl Start {
+    pub fn check(&self, state: &State) -> Result<(), Error> {
+        let last = last_spoken(state);
+        let reply = last.and_then(Message::as_assistant);
+        let queued = state.queues.first_waiting(Lane::ALL).is_some();
+        let problem = match self {
+            Self::Prompt(Prompt(messages)) if messages.is_empty() => "the prompt has no messages",
+            Self::Resume if last.is_none() => "the transcript is empty",
+            Self::Resume if reply.is_some() && !queued => {
+                "the model spoke last and nothing is queued; use `prompt`, or `retry` after a failure"
+            }
+            Self::Retry if !reply.is_some_and(|reply| reply.failed()) => {
+                "the transcript does not end with a failed reply"
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::new(ErrorKind::NothingToResume, problem))
+    }
+}
+
+/// The last message that is more than the application's note to itself.
+fn last_spoken(state: &State) -> Option<&Message> {
+    let silent = |custom: &CustomMessage| custom.content.is_empty();
+    state.messages.iter().rfind(|message| match message {
+        Message::Custom(custom) => !silent(custom),
+        other => !matches!(other, Message::Other(_)),
+    })
+}
+
+impl Driver {
+    /// Takes the run's first messages through the hooks that come before a run, and records them.
+    pub(super) async fn open(&mut self, start: Start) -> Result<Opening, Error> {
+        self.session.flush().await?;
+        self.session.0.lifecycle.start(&self.scope.cx).await?;
+        let answered =
+            last_spoken(&self.session.state()).is_some_and(|last| last.as_assistant().is_some());
+        let (messages, opening) = match start {
+            Start::Prompt(Prompt(messages)) => (Some(self.vet(messages).await?), Opening::Plain),
+            Start::Resume if answered => {
+                let messages = self.borrow(Lane::ALL).await?;
+                let steered = matches!(self.borrowed, Some((Lane::Redirect | Lane::Steering, _)));
+                (Some(messages), if steered { Opening::FromQueue } else { Opening::Plain })
+            }
+            Start::Resume | Start::Retry => (None, Opening::Plain),
+        };
+        if messages.as_ref().is_some_and(Vec::is_empty) {
+            return Ok(Opening::Consumed);
+        }
+        let mut messages = messages.unwrap_or_default();
+        let scope = &self.scope;
+        if !scope.config().hooks.is_empty() {
+            let mut setup = RunSetup { system: self.system.to_string(), messages };
+            for hook in &scope.config().hooks {
+                scope.guard("before_run", hook.before_run(&mut setup, &scope.cx)).await?;
+            }
+            (self.system, messages) = (setup.system.into(), setup.messages);
+        }
+        self.borrowed = None;
+        self.record(messages);
+        Ok(opening)
+    }
+
+    /// Records one turn's share of the first of `lanes` that has any, and says whether there was one.
+    /// A run that is ending leaves the queues alone, because it would not answer them.
+    pub(super) async fn admit(&mut self, lanes: &[Lane]) -> bool {
+        if self.interruption().is_some() {
+            return false;
+        }
+        match self.borrow(lanes).await {
+            Ok(messages) => {
+                let any = !messages.is_empty();
+                self.borrowed = None;
+                self.record(messages);
+                any
+            }
+            Err(error) => {
+                self.give_back();
+                self.failure = Some(error);
+                false
+            }
+        }
+    }
+
+    pub(super) fn has_queued(&self) -> bool {
+        self.session.state().queues.first_waiting(Lane::ALL).is_some()
+    }
+
+    /// Takes from the queues until the hooks keep something.
+    async fn borrow(&mut self, lanes: &[Lane]) -> Result<Vec<Message>, Error> {
+        loop {
+            self.borrowed = self.session.state().queues.take(lanes);
+            let Some((_, taken)) = self.borrowed.clone() else { return Ok(Vec::new()) };
+            let kept = self.vet(taken).await?;
+            if !kept.is_empty() {
+                return Ok(kept);
+            }
+        }
+    }
+
+    async fn vet(&mut self, messages: Vec<Message>) -> Result<Vec<Message>, Error> {
+        let (scope, mut kept) = (&self.scope, Vec::with_capacity(messages.len()));
+        'messages: for mut message in messages {
+            for hook in &scope.config().hooks {
+                if let Message::User(user) = &mut message {
+                    let asked = hook.input(std::sync::Arc::make_mut(user), &scope.cx);
+                    if scope.guard("input", asked).await? == Input::Consume {
+                        continue 'messages;
+                    }
+                }
+            }
+            kept.push(message);
+        }
+        Ok(kept)
+    }
+}

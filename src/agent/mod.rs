@@ -1,0 +1,92 @@
+//! The agent, its sessions, and the loop that runs them.
+
+mod batch;
+mod builder;
+mod call;
+mod driver;
+mod hook;
+mod intake;
+mod lifecycle;
+mod outcome;
+mod queues;
+mod reply;
+mod run;
+mod session;
+mod telemetry;
+mod turns;
+mod typed;
+
+use std::fmt;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use uuid::Uuid;
+
+use crate::error::Error;
+use crate::provider::Provider;
+pub use builder::AgentBuilder;
+use builder::Config;
+pub use hook::{Decision, Hook, HookResult, Input, Next, RunSetup, Turn};
+pub use intake::Prompt;
+pub use outcome::{Outcome, RunError};
+pub use queues::{QueueMode, Queued};
+pub use run::Run;
+pub use session::Session;
+
+/// A model with its instructions, tools, hooks and limits. Immutable, and cheap to clone.
+///
+/// Conversations live in [`Session`]s, of which one agent can have any number at once.
+#[derive(Clone)]
+pub struct Agent(Arc<Config>);
+
+impl Agent {
+    /// Starts to describe an agent that asks `provider`.
+    pub fn builder(provider: impl Provider) -> AgentBuilder {
+        AgentBuilder::new(Arc::new(provider))
+    }
+
+    /// Starts to describe a variation of this agent.
+    pub fn to_builder(&self) -> AgentBuilder {
+        AgentBuilder(Config::clone(&self.0))
+    }
+
+    /// Runs one prompt in a session of its own, which ends with the run.
+    pub fn prompt(&self, prompt: impl Into<Prompt>) -> Run {
+        self.one_shot().prompt(prompt)
+    }
+
+    /// Runs one prompt for a typed answer. See [`Session::prompt_as`].
+    pub fn prompt_as<T>(&self, prompt: impl Into<Prompt>) -> Run<T>
+    where
+        T: DeserializeOwned + JsonSchema + Send + 'static,
+    {
+        self.one_shot().prompt_as(prompt)
+    }
+
+    /// A new, empty conversation with a random id.
+    pub fn session(&self) -> Session {
+        Session::new(self.clone(), Uuid::now_v7().to_string().into(), false)
+    }
+
+    /// The conversation with this id: what the agent's store has of it, or else a new one.
+    ///
+    /// Calls that it left without a result are answered as interrupted.
+    pub async fn open(&self, id: &str) -> Result<Session, Error> {
+        let session = Session::new(self.clone(), id.into(), false);
+        session.restore(session.0.lifecycle.load().await?);
+        Ok(session)
+    }
+
+    fn one_shot(&self) -> Session {
+        Session::new(self.clone(), Uuid::now_v7().to_string().into(), true)
+    }
+}
+
+impl fmt::Debug for Agent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut agent = f.debug_struct("Agent");
+        agent.field("model", &self.0.provider.model().id).field("tools", &self.0.specs);
+        agent.finish_non_exhaustive()
+    }
+}

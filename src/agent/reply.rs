@@ -1,0 +1,194 @@
+//! One request, and the events of its reply.
+
+use std::future::poll_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::Poll;
+
+use futures::{StreamExt, stream};
+use tokio::time::Instant;
+use tracing::Span;
+
+use super::batch::Batch;
+use super::driver::Driver;
+use super::run::Outbox;
+use super::telemetry;
+use crate::error::{Error, ErrorKind, panic_text};
+use crate::event::Event;
+use crate::message::{AssistantMessage, Message, RetryNotice};
+use crate::provider::{Assembler, Delta, DeltaStream, Finish, Model, Options, Request};
+
+/// After an abort, deltas that have arrived already are kept, up to this many.
+const DELTAS_AFTER_ABORT: usize = 256;
+
+/// One request's stream, over all its attempts.
+struct Source {
+    deltas: DeltaStream,
+    model: Model,
+    span: Span,
+    after_abort: usize,
+}
+
+enum Ending {
+    Final(Result<Finish, Error>),
+    Restart(Error, RetryNotice),
+}
+
+impl Driver {
+    /// Asks the model, and records each attempt. Returns the last, and leaves its calls in `batch`.
+    pub(super) async fn stream_reply(&mut self) -> Arc<AssistantMessage> {
+        let mut source = self.ask().await;
+        loop {
+            let (reply, ending) = self.attempt(&mut source).await;
+            let (end, retry) = match ending {
+                Ending::Restart(error, notice) => (Err(error), Some(notice)),
+                Ending::Final(end) => {
+                    // The request shares the transcript, which could not grow in place beside it.
+                    source.deltas = stream::empty().boxed();
+                    (end, None)
+                }
+            };
+            let error = end.as_ref().err().cloned();
+            let message = self.close_reply(reply, end, retry);
+            telemetry::record_reply(&source.span, self.scope.config(), &message, error.as_ref());
+            self.announced = self.added.len();
+            if retry.is_none() && self.failure.is_none() {
+                self.failure = error;
+            }
+            self.store().await;
+            self.emit(Event::MessageEnd { message: Message::Assistant(message.clone()) }).await;
+            if retry.is_none() {
+                return message;
+            }
+        }
+    }
+
+    /// Ends a reply, and puts it in the transcript and its calls in the batch in one step.
+    pub(super) fn close_reply(
+        &mut self,
+        reply: Assembler,
+        end: Result<Finish, Error>,
+        retry: Option<RetryNotice>,
+    ) -> Arc<AssistantMessage> {
+        let mut message = reply.finish(end.as_ref().copied(), &mut |event| self.outbox.push(event));
+        message.retry = retry;
+        let message = Arc::new(message);
+        self.record(vec![Message::Assistant(message.clone())]);
+        if let Some(discarded) = self.batch.take_if(|batch| !batch.fits(&message)) {
+            self.session.0.lifecycle.wind_down(discarded.halt().1);
+        }
+        if !message.failed() && message.tool_calls().next().is_some() {
+            self.batch().adopt(&message);
+        }
+        message
+    }
+
+    async fn ask(&mut self) -> Source {
+        let request = self.request().await;
+        let (provider, config) = (self.session.state().provider.clone(), self.scope.config());
+        let model = provider.model();
+        let span = telemetry::request_span(config, &model, request.as_ref().ok());
+        let deltas = request.and_then(|request| {
+            span.in_scope(|| shield(|| config.retry.stream(provider, request)))
+        });
+        let deltas = deltas.unwrap_or_else(|error| stream::iter([Err(error)]).boxed());
+        Source { deltas, model, span, after_abort: 0 }
+    }
+
+    async fn request(&mut self) -> Result<Request, Error> {
+        self.interruption().map_or(Ok(()), Err)?;
+        let (scope, session, config) = (&self.scope, &self.session.0, self.scope.config());
+        let (messages, thinking) = {
+            let state = self.session.state();
+            (state.messages.clone(), state.thinking)
+        };
+        let mut request = Request {
+            system: self.system.clone(),
+            tools: config.specs.clone(),
+            options: Options { thinking, ..config.options },
+            session_id: session.id.clone(),
+            cancellation: scope.abort().clone(),
+            messages,
+            encoded: session.encoded.clone(),
+        };
+        for hook in &config.hooks {
+            scope
+                .guard("transform_context", hook.transform_context(&mut request, &scope.cx))
+                .await?;
+        }
+        self.interruption().map_or(Ok(request), Err)
+    }
+
+    /// Opens a reply and streams it up to its end. The caller must close it at once.
+    async fn attempt(&mut self, source: &mut Source) -> (Assembler, Ending) {
+        let (asked, scope) = (Instant::now(), self.scope.clone());
+        let mut abort = pin!(scope.abort().cancelled());
+        let starts_early = Batch::starts_early(scope.config());
+        loop {
+            let next = poll_fn(|cx| {
+                if let Some(batch) = &mut self.batch {
+                    batch.poll_early(cx);
+                }
+                let polled = source.span.in_scope(|| shield(|| source.deltas.poll_next_unpin(cx)));
+                match polled.unwrap_or_else(|panic| Poll::Ready(Some(Err(panic)))) {
+                    Poll::Pending => abort.as_mut().poll(cx).map(|()| None),
+                    ready => ready,
+                }
+            });
+            let mut next = next.await.unwrap_or_else(|| Err(Error::cut_short()));
+            if scope.abort().is_cancelled() {
+                source.after_abort += 1;
+                let ends = matches!(next, Err(_) | Ok(Delta::End(_) | Delta::Restart { .. }));
+                if ends || source.after_abort > DELTAS_AFTER_ABORT {
+                    next = Err(Error::aborted());
+                }
+            }
+
+            let mut emitted = false;
+            let mut emit = |event| {
+                emitted = true;
+                self.outbox.push(event);
+            };
+            let reply = self.reply.get_or_insert_with(|| {
+                let model = if let Ok(Delta::Start(model)) = &next { model } else { &source.model };
+                let reply = Assembler::new(model.clone(), scope.config().max_message_bytes, asked);
+                emit(Event::MessageStart { message: reply.message().clone().into() });
+                reply
+            });
+            let ending = match next {
+                Ok(Delta::End(finish)) => Some(Ending::Final(Ok(finish))),
+                Ok(Delta::Restart { error, notice }) => Some(Ending::Restart(error, notice)),
+                Ok(delta) => {
+                    reply.apply(delta, &mut emit).err().map(|error| Ending::Final(Err(error)))
+                }
+                Err(error) => Some(Ending::Final(Err(error))),
+            };
+            while starts_early
+                && let Some(call) = self.reply.as_mut().and_then(Assembler::next_complete_call)
+            {
+                self.batch().offer(call);
+            }
+            if emitted {
+                Outbox::hand_over().await;
+            }
+            if let Some(ending) = ending
+                && let Some(reply) = self.reply.take()
+            {
+                return (reply, ending);
+            }
+        }
+    }
+
+    /// This turn's batch, which is made when its first call is seen.
+    fn batch(&mut self) -> &mut Batch {
+        self.batch.get_or_insert_with(|| Batch::new(&self.scope, &self.session))
+    }
+}
+
+/// Calls into a provider, which may be anyone's code.
+fn shield<T>(call: impl FnOnce() -> T) -> Result<T, Error> {
+    catch_unwind(AssertUnwindSafe(call)).map_err(|panic| {
+        Error::new(ErrorKind::Panic, format!("the provider panicked: {}", panic_text(panic)))
+    })
+}

@@ -1,0 +1,288 @@
+//! One conversation: its transcript, its queues and its one run at a time.
+
+use std::collections::HashSet;
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+
+use super::intake::Start;
+use super::lifecycle::Lifecycle;
+use super::queues::{Lane, Queues};
+use super::{Agent, Prompt, QueueMode, Queued, Run};
+use crate::error::{Error, ErrorKind};
+use crate::message::{Message, ToolResultMessage, Usage};
+use crate::provider::{HistoryCache, Model, Provider, Thinking};
+use crate::store::Entry;
+use crate::sync::lock;
+
+/// A handle to one conversation. Clones share it, so any task can steer or abort its run.
+#[derive(Clone)]
+pub struct Session(pub(super) Arc<Shared>);
+
+pub(super) struct Shared {
+    pub agent: Agent,
+    pub id: Arc<str>,
+    pub encoded: HistoryCache,
+    /// Whether the session ends with its first run.
+    pub one_shot: bool,
+    pub lifecycle: Arc<Lifecycle>,
+    state: Mutex<State>,
+    idle: Notify,
+}
+
+pub(super) struct State {
+    pub messages: Arc<Vec<Message>>,
+    pub queues: Queues,
+    pub provider: Arc<dyn Provider>,
+    pub thinking: Thinking,
+    /// Set while a run has the session.
+    pub abort: Option<CancellationToken>,
+    /// Keeps the current turn's calls from starting.
+    pub skip: Option<CancellationToken>,
+}
+
+impl Session {
+    pub(super) fn new(agent: Agent, id: Arc<str>, one_shot: bool) -> Self {
+        let config = &agent.0;
+        let state = Mutex::new(State {
+            messages: Arc::default(),
+            queues: Queues::new(config.steering_mode, config.follow_up_mode),
+            provider: config.provider.clone(),
+            thinking: config.options.thinking,
+            abort: None,
+            skip: None,
+        });
+        let lifecycle = Lifecycle::new(agent.clone(), id.clone());
+        let (encoded, idle) = Default::default();
+        Self(Arc::new(Shared { agent, id, encoded, one_shot, lifecycle, state, idle }))
+    }
+
+    /// Claims the session at once, and returns a run that works as it is polled.
+    ///
+    /// If another run has the session, this one fails with [`ErrorKind::Busy`].
+    pub fn prompt(&self, prompt: impl Into<Prompt>) -> Run {
+        Run::start(self, self.agent(), Start::Prompt(prompt.into()))
+    }
+
+    /// Continues without a new prompt: from a user message or tool result that has no reply yet, or
+    /// else from a queued message.
+    pub fn resume(&self) -> Run {
+        Run::start(self, self.agent(), Start::Resume)
+    }
+
+    /// Asks again after a reply that failed or was aborted.
+    pub fn retry(&self) -> Run {
+        Run::start(self, self.agent(), Start::Retry)
+    }
+
+    /// Queues a message for the next turn. The current reply and all its calls finish first.
+    pub fn steer(&self, message: impl Into<Message>) -> Result<(), Error> {
+        self.enqueue(Lane::Steering, message.into())
+    }
+
+    /// Queues a message for when the model has nothing more to do.
+    pub fn follow_up(&self, message: impl Into<Message>) -> Result<(), Error> {
+        self.enqueue(Lane::FollowUp, message.into())
+    }
+
+    /// Like [`steer`](Self::steer), but the current reply's calls that have not started are answered
+    /// as skipped, and the message goes ahead of other steering.
+    pub fn redirect(&self, message: impl Into<Message>) -> Result<(), Error> {
+        self.enqueue(Lane::Redirect, message.into())
+    }
+
+    /// Ends the current run, if there is one: signals its request and tools, and cancels those that
+    /// outlast the grace period. Finished work, partial text and the queues are kept.
+    pub fn abort(&self) {
+        self.state().abort.iter().for_each(CancellationToken::cancel);
+    }
+
+    /// Empties the transcript and the queues. Refused during a run.
+    pub fn reset(&self) -> Result<(), Error> {
+        let mut state = self.idle_state()?;
+        state.messages = Arc::default();
+        state.queues.clear(Lane::ALL);
+        self.0.encoded.clear();
+        self.0.lifecycle.note([Entry::Reset]);
+        Ok(())
+    }
+
+    /// Adds messages to the transcript without asking the model. Refused during a run.
+    pub fn append(
+        &self,
+        messages: impl IntoIterator<Item = impl Into<Message>>,
+    ) -> Result<(), Error> {
+        let messages: Vec<_> = messages.into_iter().map(Into::into).collect();
+        self.record_in(&mut *self.idle_state()?, &messages);
+        Ok(())
+    }
+
+    /// Changes the model from the next request on, during a run too.
+    pub fn set_provider(&self, provider: impl Provider) -> Result<(), Error> {
+        provider.check()?;
+        let _dropped_outside_the_lock =
+            std::mem::replace(&mut self.state().provider, Arc::new(provider));
+        Ok(())
+    }
+
+    /// Changes the thinking level from the next request on.
+    pub fn set_thinking(&self, level: Thinking) {
+        self.state().thinking = level;
+    }
+
+    /// Changes how many steering messages a turn takes.
+    pub fn set_steering_mode(&self, mode: QueueMode) {
+        *self.state().queues.mode(Lane::Steering) = mode;
+    }
+
+    /// Changes how many follow-ups a turn takes.
+    pub fn set_follow_up_mode(&self, mode: QueueMode) {
+        *self.state().queues.mode(Lane::FollowUp) = mode;
+    }
+
+    /// Removes and returns the waiting redirects and steering messages.
+    pub fn clear_steering(&self) -> Vec<Message> {
+        self.state().queues.clear(Lane::URGENT)
+    }
+
+    /// Removes and returns the waiting follow-ups.
+    pub fn clear_follow_ups(&self) -> Vec<Message> {
+        self.state().queues.clear(&[Lane::FollowUp])
+    }
+
+    /// The conversation's id.
+    pub fn id(&self) -> &str {
+        &self.0.id
+    }
+
+    /// The agent that it belongs to.
+    pub fn agent(&self) -> &Agent {
+        &self.0.agent
+    }
+
+    /// The model that the next request goes to.
+    pub fn model(&self) -> Model {
+        let provider = self.state().provider.clone();
+        provider.model()
+    }
+
+    /// The thinking level of the next request.
+    pub fn thinking(&self) -> Thinking {
+        self.state().thinking
+    }
+
+    /// The transcript so far.
+    pub fn messages(&self) -> Vec<Message> {
+        self.state().messages.to_vec()
+    }
+
+    /// The usage of the whole transcript.
+    pub fn usage(&self) -> Usage {
+        self.state().messages.iter().map(Message::usage).sum()
+    }
+
+    /// What is waiting in the queues.
+    pub fn queued(&self) -> Queued {
+        self.state().queues.snapshot()
+    }
+
+    /// Whether a run has the session. It does until its stream has ended or it is dropped.
+    pub fn is_running(&self) -> bool {
+        self.state().abort.is_some()
+    }
+
+    /// Waits until no run has the session. Something else must be polling that run.
+    pub async fn idle(&self) {
+        loop {
+            let released = self.0.idle.notified();
+            if !self.is_running() {
+                return;
+            }
+            released.await;
+        }
+    }
+
+    /// Waits for the tasks of a dropped run to end, and stores whatever has not been stored.
+    pub async fn flush(&self) -> Result<(), Error> {
+        self.0.lifecycle.flush().await
+    }
+
+    /// Flushes, and calls the `session_end` hooks. Refused during a run.
+    ///
+    /// A later run starts the session anew, on the same transcript.
+    pub async fn close(&self) -> Result<(), Error> {
+        drop(self.idle_state()?);
+        self.0.lifecycle.end().await
+    }
+
+    /// Takes over a stored transcript, and answers the calls that it left open.
+    pub(super) fn restore(&self, messages: Vec<Message>) {
+        let results = messages.iter().rev().map_while(Message::as_tool_result);
+        let answered: HashSet<_> = results.clone().map(|result| &result.tool_call_id).collect();
+        let reply = messages.iter().nth_back(results.count()).and_then(Message::as_assistant);
+        let calls =
+            reply.into_iter().filter(|reply| !reply.failed()).flat_map(|reply| reply.tool_calls());
+        let open = calls.filter(|call| !answered.contains(&call.id));
+        let interrupted: Vec<_> =
+            open.map(|call| ToolResultMessage::interrupted(call).into()).collect();
+        self.state().messages = Arc::new(messages);
+        self.record(&interrupted);
+    }
+
+    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+        lock(&self.0.state)
+    }
+
+    pub(super) fn idle_state(&self) -> Result<MutexGuard<'_, State>, Error> {
+        const BUSY: &str = "the session has a run: queue the message, or first read that run to its end or drop it";
+        Some(self.state())
+            .filter(|state| state.abort.is_none())
+            .ok_or_else(|| Error::new(ErrorKind::Busy, BUSY))
+    }
+
+    pub(super) fn record(&self, messages: &[Message]) {
+        self.record_in(&mut self.state(), messages);
+    }
+
+    pub(super) fn release(&self) {
+        let mut state = self.state();
+        (state.abort, state.skip) = (None, None);
+        self.0.idle.notify_waiters();
+    }
+
+    fn record_in(&self, state: &mut State, messages: &[Message]) {
+        Arc::make_mut(&mut state.messages).extend_from_slice(messages);
+        self.0
+            .lifecycle
+            .note(messages.iter().map(|message| Entry::Message { message: message.clone() }));
+    }
+
+    fn enqueue(&self, lane: Lane, message: Message) -> Result<(), Error> {
+        let (mut state, limit) = (self.state(), self.0.agent.0.max_queued);
+        if state.queues.lane(lane).len() >= limit {
+            return Err(Error::new(
+                ErrorKind::QueueFull,
+                format!("the queue is at its limit of {limit} messages"),
+            ));
+        }
+        state.queues.lane(lane).push_back(message);
+        if let (Lane::Redirect, Some(skip)) = (lane, &state.skip) {
+            skip.cancel();
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.lifecycle.end_in_background();
+    }
+}
+
+impl fmt::Debug for Session {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Session").field("id", &self.id()).finish_non_exhaustive()
+    }
+}

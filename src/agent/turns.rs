@@ -1,0 +1,70 @@
+//! The loop.
+
+use super::driver::Driver;
+use super::intake::{Opening, Start};
+use super::queues::Lane;
+use super::{Next, Turn};
+use crate::error::{Error, ErrorKind};
+use crate::event::{EndReason, Event};
+use crate::message::StopReason;
+
+impl Driver {
+    /// Runs turns until nothing is left to answer.
+    ///
+    /// A step that fails inside a turn does not return early. It notes the failure and the turn
+    /// winds up as usual, so that every start has its end and every call its result.
+    pub(super) async fn turns(&mut self, start: Start) -> Result<EndReason, Error> {
+        let opening = self.open(start).await?;
+        if opening == Opening::Consumed {
+            return Ok(EndReason::Consumed);
+        }
+        let mut number = 0;
+        loop {
+            number += 1;
+            self.emit(Event::TurnStart).await;
+            self.announce().await;
+            if number == 1 && opening != Opening::FromQueue {
+                self.admit(Lane::URGENT).await;
+                self.announce().await;
+            }
+
+            let message = self.stream_reply().await;
+            let (tool_results, terminate) = self.run_calls().await;
+            let error = self.failure.clone();
+            let turn = Turn {
+                number,
+                message: &message,
+                tool_results: &tool_results,
+                error: error.as_ref(),
+            };
+            let next = self.finish_turn(&turn).await;
+            let unfinished = (!tool_results.is_empty() && !terminate) || message.is_paused();
+            let truncated = message.stop_reason == StopReason::Length;
+            self.emit(Event::TurnEnd { message, tool_results }).await;
+
+            if let Some(error) = self.failure.take() {
+                return Err(error);
+            }
+            let insists = match next {
+                Next::End => return Ok(EndReason::Stopped),
+                Next::AsUsual => None,
+                Next::Continue(messages) => Some(messages),
+            };
+            let must_go_on = unfinished || insists.is_some();
+            if number >= self.scope.config().max_turns && (must_go_on || self.has_queued()) {
+                let error = format!("the run had more to do after its limit of {number} turns");
+                return Err(self.interruption().unwrap_or(Error::new(ErrorKind::TurnLimit, error)));
+            }
+            self.record(insists.unwrap_or_default());
+            let admitted = self.admit(if unfinished { Lane::URGENT } else { Lane::ALL }).await;
+            if !admitted && !must_go_on {
+                return match self.interruption() {
+                    Some(error) if self.has_queued() => Err(error),
+                    _ if terminate => Ok(EndReason::Stopped),
+                    _ if truncated => Ok(EndReason::Truncated),
+                    _ => Ok(EndReason::Completed),
+                };
+            }
+        }
+    }
+}

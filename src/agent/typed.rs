@@ -1,0 +1,147 @@
+//! Typed output, as one more tool and one more hook.
+
+use std::sync::{Arc, Mutex};
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::intake::Start;
+use super::{Hook, HookResult, Next, Prompt, Run, Session, Turn};
+use crate::error::{Error, ErrorKind};
+use crate::message::Message;
+use crate::sync::lock;
+use crate::tool::{
+    Context, ExecutionMode, Tool, ToolContext, ToolError, ToolOutput, ToolSpec, parse,
+};
+
+const NAME: &str = "final_answer";
+const DESCRIPTION: &str = "Delivers your final answer. Call it exactly once, when the work is done. \
+    An answer given as plain text cannot be read.";
+
+impl Session {
+    /// Like [`prompt`](Self::prompt), but awaiting the run gives a `T`.
+    ///
+    /// The model is offered one more tool, `final_answer`, with `T`'s schema; a reply that is just
+    /// the JSON will do too. If the answer is invalid the model is told why, and after
+    /// [`max_output_repairs`](crate::AgentBuilder::max_output_repairs) more tries the run fails with
+    /// [`ErrorKind::InvalidOutput`].
+    pub fn prompt_as<T>(&self, prompt: impl Into<Prompt>) -> Run<T>
+    where
+        T: DeserializeOwned + JsonSchema + Send + 'static,
+    {
+        let answer = Arc::new(FinalAnswer::<T>::new(self.agent().0.max_output_repairs));
+        let agent =
+            match self.agent().to_builder().tool(answer.clone()).hook(answer.clone()).finish() {
+                Ok(agent) => agent,
+                Err(error) => return Run::refused(error),
+            };
+        Run::start_with(self, &agent, Start::Prompt(prompt.into()), move |_| {
+            let attempts = &mut *lock(&answer.attempts);
+            attempts.value.take().ok_or_else(|| {
+                let problem =
+                    attempts.problem.as_deref().unwrap_or("the run ended before it answered");
+                Error::new(
+                    ErrorKind::InvalidOutput,
+                    format!("the model gave no valid answer: {problem}"),
+                )
+            })
+        })
+    }
+}
+
+/// Arguments must be an object, so any other `T` travels in one.
+#[derive(Deserialize, JsonSchema)]
+#[schemars(description = "")]
+struct Wrapped<T> {
+    value: T,
+}
+
+struct FinalAnswer<T> {
+    spec: ToolSpec,
+    wrapped: bool,
+    attempts: Mutex<Attempts<T>>,
+}
+
+struct Attempts<T> {
+    value: Option<T>,
+    problem: Option<String>,
+    repairs_left: usize,
+}
+
+impl<T: DeserializeOwned + JsonSchema> FinalAnswer<T> {
+    fn new(repairs_left: usize) -> Self {
+        let plain = ToolSpec::of::<T>(NAME, DESCRIPTION);
+        let wrapped =
+            plain.parameters()["properties"].as_object().is_none_or(|fields| fields.is_empty());
+        let spec = if wrapped { ToolSpec::of::<Wrapped<T>>(NAME, DESCRIPTION) } else { plain };
+        Self {
+            spec,
+            wrapped,
+            attempts: Mutex::new(Attempts { value: None, problem: None, repairs_left }),
+        }
+    }
+
+    fn accept(&self, arguments: Value) -> Result<(), String> {
+        let value =
+            if self.wrapped { parse::<Wrapped<T>>(arguments)?.value } else { parse(arguments)? };
+        lock(&self.attempts).value = Some(value);
+        Ok(())
+    }
+
+    /// Takes a reply that is nothing but JSON, perhaps in a code fence.
+    fn accept_text(&self, text: &str) -> Result<(), String> {
+        let text = text.trim();
+        let fenced = text.strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
+        let json = fenced.map_or(text, |fenced| fenced.trim_start_matches("json"));
+        let json: Value =
+            serde_json::from_str(json).map_err(|_| format!("`{NAME}` was not called."))?;
+        let bare = self.wrapped
+            && !json.as_object().is_some_and(|it| it.len() == 1 && it.contains_key("value"));
+        self.accept(self.spec.validate(if bare { json!({ "value": json }) } else { json })?)
+    }
+}
+
+#[async_trait]
+impl<T: DeserializeOwned + JsonSchema + Send + 'static> Tool for FinalAnswer<T> {
+    fn spec(&self) -> ToolSpec {
+        self.spec.clone()
+    }
+
+    /// Of two answers in one reply, the later one counts.
+    fn execution_mode(&self) -> ExecutionMode {
+        ExecutionMode::Exclusive
+    }
+
+    async fn call(&self, arguments: Value, _: ToolContext) -> Result<ToolOutput, ToolError> {
+        self.accept(arguments)?;
+        Ok("Answer received.".into())
+    }
+}
+
+#[async_trait]
+impl<T: DeserializeOwned + JsonSchema + Send + 'static> Hook for FinalAnswer<T> {
+    async fn finish_turn(&self, turn: &Turn<'_>, cx: &Context) -> HookResult<Next> {
+        let (tried, reminder) =
+            match turn.tool_results.iter().rfind(|result| result.tool_name == NAME) {
+                Some(result) => (if result.is_error { Err(result.text()) } else { Ok(()) }, false),
+                None if turn.tool_results.is_empty() && turn.error.is_none() => {
+                    (self.accept_text(&turn.message.text()), true)
+                }
+                None => return Ok(Next::AsUsual),
+            };
+        let Err(problem) = tried else { return Ok(Next::End) };
+        if cx.cancellation().is_cancelled() {
+            return Ok(Next::Continue(Vec::new()));
+        }
+        let reminder = reminder
+            .then(|| Message::user(format!("{problem}\nGive your answer by calling `{NAME}`.")));
+        let attempts = &mut *lock(&self.attempts);
+        (attempts.value, attempts.problem) = (None, Some(problem));
+        let Some(left) = attempts.repairs_left.checked_sub(1) else { return Ok(Next::End) };
+        attempts.repairs_left = left;
+        Ok(Next::Continue(reminder.into_iter().collect()))
+    }
+}

@@ -1,0 +1,195 @@
+//! The one error type of runs, providers and transports.
+
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// Any error. Hooks, stores and key sources return it, so that `?` works on whatever they call.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// What went wrong, in the terms that decide what to do next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The agent, a tool or a provider is set up wrongly.
+    Config,
+    /// The session already has a run.
+    Busy,
+    /// The transcript gives the model nothing to answer.
+    NothingToResume,
+    /// A steering or follow-up queue is at its limit.
+    QueueFull,
+    /// The key is missing, or the server refused it.
+    Auth,
+    /// The server asks for fewer requests. Transient.
+    RateLimited,
+    /// The account's credit or quota is spent.
+    OutOfCredit,
+    /// The request does not fit the model's context window.
+    ContextOverflow,
+    /// The server rejected the request for another reason.
+    Rejected,
+    /// The server failed or is overloaded. Transient.
+    Unavailable,
+    /// The connection failed, or the reply was cut short. Transient.
+    Network,
+    /// The server went silent for longer than the idle timeout. Transient.
+    Timeout,
+    /// The reply does not follow its wire format.
+    Protocol,
+    /// The model or a safety filter declined to answer.
+    Refused,
+    /// The reply is over the size limit.
+    TooLarge,
+    /// The run was aborted or dropped.
+    Aborted,
+    /// The run had more to do after its last permitted turn.
+    TurnLimit,
+    /// The model gave no valid typed output, even after the repair turns.
+    InvalidOutput,
+    /// A hook failed or panicked.
+    Hook,
+    /// A provider or transport panicked.
+    Panic,
+    /// The store could not load or save.
+    Store,
+}
+
+/// A failure, classified once where it was seen. Cheap to clone.
+///
+/// Its text includes every cause, so printing it is enough.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{}", .0.message)]
+pub struct Error(Arc<Details>);
+
+#[derive(Clone, Debug)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    status: Option<u16>,
+    retry_after: Option<Duration>,
+    transient: bool,
+    cause: Option<Arc<dyn std::error::Error + Send + Sync>>,
+}
+
+impl Error {
+    /// An error that is transient if its kind is.
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        use ErrorKind::{Network, RateLimited, Timeout, Unavailable};
+        Self(Arc::new(Details {
+            kind,
+            message: message.into(),
+            status: None,
+            retry_after: None,
+            transient: matches!(kind, RateLimited | Unavailable | Network | Timeout),
+            cause: None,
+        }))
+    }
+
+    /// Records the HTTP status.
+    #[must_use]
+    pub fn with_status(self, status: u16) -> Self {
+        self.edit(|details| details.status = Some(status))
+    }
+
+    /// Records how long the server asked us to wait.
+    #[must_use]
+    pub fn with_retry_after(self, wait: Duration) -> Self {
+        self.edit(|details| details.retry_after = Some(wait))
+    }
+
+    /// Overrides whether another attempt may succeed.
+    #[must_use]
+    pub fn with_transient(self, transient: bool) -> Self {
+        self.edit(|details| details.transient = transient)
+    }
+
+    /// Keeps `cause` and adds its text to the message.
+    #[must_use]
+    pub fn with_cause(self, cause: impl Into<BoxError>) -> Self {
+        let cause = cause.into();
+        self.edit(|details| {
+            details.message = format!("{}: {}", details.message, Chain(&*cause));
+            details.cause = Some(cause.into());
+        })
+    }
+
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The HTTP status, if a server gave one.
+    pub fn status(&self) -> Option<u16> {
+        self.0.status
+    }
+
+    /// How long the server asked us to wait.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.0.retry_after
+    }
+
+    /// Whether the same request may succeed later.
+    pub fn is_transient(&self) -> bool {
+        self.0.transient
+    }
+
+    /// The error of the hook, store or transport behind this one, if it is an `E`.
+    pub fn downcast_cause<E: std::error::Error + 'static>(&self) -> Option<&E> {
+        self.0.cause.as_deref()?.downcast_ref()
+    }
+
+    pub(crate) fn config(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Config, message)
+    }
+
+    pub(crate) fn aborted() -> Self {
+        Self::new(ErrorKind::Aborted, "the run was aborted")
+    }
+
+    pub(crate) fn cut_short() -> Self {
+        Self::new(ErrorKind::Network, "the reply ended before the model had finished")
+    }
+
+    pub(crate) fn with_note(self, note: impl fmt::Display) -> Self {
+        self.edit(|details| details.message = format!("{} ({note})", details.message))
+    }
+
+    /// Removes a secret that a server or transport echoed. The cause may hold it too, so it goes.
+    pub(crate) fn redact(self, secret: &str) -> Self {
+        // Placeholder keys such as "x" or "none" are no secrets, and would garble the message.
+        const SHORTEST_SECRET: usize = 6;
+        if secret.len() < SHORTEST_SECRET || !format!("{self:?}").contains(secret) {
+            return self;
+        }
+        self.edit(|details| {
+            details.message = details.message.replace(secret, "[redacted]");
+            details.cause = None;
+        })
+    }
+
+    fn edit(mut self, change: impl FnOnce(&mut Details)) -> Self {
+        change(Arc::make_mut(&mut self.0));
+        self
+    }
+}
+
+/// Prints an error followed by its sources.
+pub(crate) struct Chain<'a>(pub &'a (dyn std::error::Error + 'static));
+
+impl fmt::Display for Chain<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.0)?;
+        std::iter::successors(self.0.source(), |error| error.source())
+            .try_for_each(|source| write!(f, ": {source}"))
+    }
+}
+
+/// The text of a caught panic.
+pub(crate) fn panic_text(payload: Box<dyn Any + Send>) -> String {
+    match payload.downcast::<String>() {
+        Ok(text) => *text,
+        Err(payload) => payload.downcast_ref::<&str>().unwrap_or(&"no message").to_string(),
+    }
+}

@@ -1,0 +1,69 @@
+//! An embeddable agent runtime: one small loop, parallel tools, streaming providers and a mock.
+//!
+//! ```
+//! use pi_agent::testing::{Reply, ScriptedProvider};
+//! use pi_agent::{Agent, json, tool_fn};
+//!
+//! #[derive(serde::Deserialize, schemars::JsonSchema)]
+//! struct City {
+//!     name: String,
+//! }
+//!
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), pi_agent::Error> {
+//! let weather = tool_fn("weather", "Current weather in a city", |city: City, _cx| async move {
+//!     Ok(format!("17 degrees in {}", city.name))
+//! });
+//!
+//! // For a real model: `pi_agent::Endpoint::anthropic("claude-sonnet-5-6")`.
+//! let model = ScriptedProvider::new([
+//!     Reply::call("weather", json!({ "name": "Paris" })),
+//!     Reply::text("It is mild."),
+//! ]);
+//! let agent = Agent::builder(model).system("Be brief.").tool(weather).build()?;
+//!
+//! assert_eq!(agent.prompt("How is Paris today?").await?.text(), "It is mild.");
+//! # Ok(()) }
+//! ```
+//!
+//! An [`Agent`] is configuration, a [`Session`] is one conversation, and a [`Run`] is one prompt's
+//! stream of [`Event`]s. The seams are [`Tool`], [`Hook`], [`Provider`],
+//! [`Transport`](transport::Transport) and [`Store`](store::Store).
+//!
+//! Everything runs on tokio, with its timers on; [`Endpoint`] needs its I/O too.
+
+mod agent;
+mod error;
+mod event;
+pub mod executor;
+pub mod message;
+pub mod provider;
+pub mod store;
+mod sync;
+pub mod testing;
+mod tool;
+pub mod transport;
+
+pub use agent::{
+    Agent, AgentBuilder, Decision, Hook, HookResult, Input, Next, Outcome, Prompt, QueueMode,
+    Queued, Run, RunError, RunSetup, Session, Turn,
+};
+pub use error::{BoxError, Error, ErrorKind};
+pub use event::{EndReason, Event, Update};
+#[doc(no_inline)]
+pub use message::{Content, Message, ToolCall, Usage};
+#[doc(no_inline)]
+pub use provider::{Endpoint, Provider, Request, RetryPolicy, Thinking};
+pub use tool::{
+    Access, Context, ExecutionMode, FnTool, Tool, ToolContext, ToolError, ToolOutput, ToolSpec,
+    tool_fn,
+};
+
+// What our signatures name, so that using them takes no further dependency.
+#[doc(no_inline)]
+pub use {
+    async_trait::async_trait,
+    futures,
+    serde_json::{Value, json},
+    tokio_util::sync::CancellationToken,
+};

@@ -1,0 +1,250 @@
+//! The transcript's messages: plain data that serialises to Pi's JSON.
+
+mod assistant;
+mod content;
+mod usage;
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
+
+pub use assistant::{AssistantMessage, RetryNotice, StopReason};
+pub(crate) use content::text_of;
+pub use content::{Block, Content, ToolCall};
+pub use usage::{Cost, Usage};
+
+/// One entry of a transcript. Immutable and shared, so a clone costs a reference count.
+///
+/// A string converts into a user message.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "role", rename_all = "camelCase")]
+pub enum Message {
+    /// From the user.
+    User(Arc<UserMessage>),
+    /// From the model.
+    Assistant(Arc<AssistantMessage>),
+    /// The answer to one tool call.
+    ToolResult(Arc<ToolResultMessage>),
+    /// Of a kind that the application defines.
+    Custom(Arc<CustomMessage>),
+    /// JSON with a role that this crate does not know. It is kept whole and never sent to a model.
+    #[serde(untagged)]
+    Other(Arc<Value>),
+}
+
+impl Message {
+    /// A user's text.
+    pub fn user(text: impl Into<String>) -> Self {
+        UserMessage::new([Content::text(text)]).into()
+    }
+
+    /// The message's text, without images, thinking or calls.
+    pub fn text(&self) -> String {
+        match self {
+            Self::User(message) => message.text(),
+            Self::Assistant(message) => message.text(),
+            Self::ToolResult(message) => message.text(),
+            Self::Custom(message) => text_of(&message.content),
+            Self::Other(_) => String::new(),
+        }
+    }
+
+    /// The reply, if this is one.
+    pub fn as_assistant(&self) -> Option<&Arc<AssistantMessage>> {
+        match self {
+            Self::Assistant(message) => Some(message),
+            _ => None,
+        }
+    }
+
+    /// The result, if this is one.
+    pub fn as_tool_result(&self) -> Option<&Arc<ToolResultMessage>> {
+        match self {
+            Self::ToolResult(message) => Some(message),
+            _ => None,
+        }
+    }
+
+    /// What a reply used, or what a tool reported having used.
+    pub fn usage(&self) -> Usage {
+        match self {
+            Self::Assistant(message) => message.usage,
+            Self::ToolResult(message) => message.usage.as_deref().copied().unwrap_or_default(),
+            _ => Usage::default(),
+        }
+    }
+
+    /// Tells one shared message from another for as long as both are alive.
+    pub(crate) fn identity(&self) -> usize {
+        match self {
+            Self::User(message) => Arc::as_ptr(message).addr(),
+            Self::Assistant(message) => Arc::as_ptr(message).addr(),
+            Self::ToolResult(message) => Arc::as_ptr(message).addr(),
+            Self::Custom(message) => Arc::as_ptr(message).addr(),
+            Self::Other(message) => Arc::as_ptr(message).addr(),
+        }
+    }
+}
+
+// Not derived: a known role with damaged fields must fail, not pass as `Other`.
+impl<'de> Deserialize<'de> for Message {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let json = Value::deserialize(from)?;
+        match json["role"].as_str().ok_or_else(|| D::Error::missing_field("role"))? {
+            "user" => serde_json::from_value(json).map(Self::User),
+            "assistant" => serde_json::from_value(json).map(Self::Assistant),
+            "toolResult" => serde_json::from_value(json).map(Self::ToolResult),
+            "custom" => serde_json::from_value(json).map(Self::Custom),
+            _ => Ok(Self::Other(Arc::new(json))),
+        }
+        .map_err(D::Error::custom)
+    }
+}
+
+/// What a user said.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct UserMessage {
+    /// Texts and images.
+    #[serde(deserialize_with = "content::text_or_list")]
+    pub content: Vec<Content>,
+    /// Unix milliseconds.
+    #[serde(default)]
+    pub timestamp: u64,
+}
+
+impl UserMessage {
+    /// A message written now.
+    pub fn new(content: impl IntoIterator<Item = Content>) -> Self {
+        Self { content: content.into_iter().collect(), timestamp: now_ms() }
+    }
+
+    /// The texts, a line apart.
+    pub fn text(&self) -> String {
+        text_of(&self.content)
+    }
+}
+
+/// The answer to one tool call.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct ToolResultMessage {
+    /// The call that it answers.
+    pub tool_call_id: String,
+    /// The tool that the call named.
+    pub tool_name: String,
+    /// What the model is shown.
+    #[serde(deserialize_with = "content::text_or_list")]
+    pub content: Vec<Content>,
+    /// Data for the application. The model never sees it.
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub details: Value,
+    /// Whether the call failed.
+    #[serde(default)]
+    pub is_error: bool,
+    /// Tokens that the tool itself spent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Box<Usage>>,
+    /// Milliseconds that the tool ran, if it ran.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub duration_ms: Option<u64>,
+    /// Unix milliseconds.
+    #[serde(default)]
+    pub timestamp: u64,
+}
+
+impl ToolResultMessage {
+    /// A successful answer to `call`.
+    pub fn new(call: &ToolCall, content: impl IntoIterator<Item = Content>) -> Self {
+        Self {
+            tool_call_id: call.id.clone(),
+            tool_name: call.name.clone(),
+            content: content.into_iter().collect(),
+            details: Value::Null,
+            is_error: false,
+            usage: None,
+            duration_ms: None,
+            timestamp: now_ms(),
+        }
+    }
+
+    /// The texts, a line apart.
+    pub fn text(&self) -> String {
+        text_of(&self.content)
+    }
+
+    /// The answer to a call whose outcome nobody saw.
+    pub(crate) fn interrupted(call: &ToolCall) -> Self {
+        let text =
+            "The call was interrupted and has no result. It may or may not have taken effect.";
+        Self { is_error: true, ..Self::new(call, [Content::text(text)]) }
+    }
+}
+
+/// A message of the application's own kind, such as a note, a status or a retrieved document.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct CustomMessage {
+    /// The application's name for the kind.
+    #[serde(rename = "customType")]
+    pub kind: String,
+    /// What the model is shown, as if from the user. If empty, the model sees nothing.
+    #[serde(default, deserialize_with = "content::text_or_list")]
+    pub content: Vec<Content>,
+    /// Whether a user interface should show it.
+    #[serde(default)]
+    pub display: bool,
+    /// Data for the application. The model never sees it.
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub details: Value,
+    /// Unix milliseconds.
+    #[serde(default)]
+    pub timestamp: u64,
+}
+
+impl CustomMessage {
+    /// A message that the model does not see.
+    pub fn new(kind: impl Into<String>, details: Value) -> Self {
+        Self { kind: kind.into(), content: Vec::new(), display: true, details, timestamp: now_ms() }
+    }
+
+    /// Adds text for the model.
+    #[must_use]
+    pub fn with_text(mut self, text: impl Into<String>) -> Self {
+        self.content.push(Content::text(text));
+        self
+    }
+}
+
+macro_rules! into_message {
+    ($($from:ty => $convert:expr,)*) => {$(
+        impl From<$from> for Message {
+            fn from(value: $from) -> Self {
+                $convert(value.into())
+            }
+        }
+    )*};
+}
+
+into_message! {
+    UserMessage => Self::User,
+    AssistantMessage => Self::Assistant,
+    ToolResultMessage => Self::ToolResult,
+    CustomMessage => Self::Custom,
+    &str => |text: String| Self::user(text),
+    &String => |text: String| Self::user(text),
+    String => |text: String| Self::user(text),
+}
+
+pub(crate) fn millis(duration: Duration) -> u64 {
+    duration.as_millis().try_into().unwrap_or(u64::MAX)
+}
+
+fn now_ms() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, millis)
+}

@@ -1,0 +1,288 @@
+//! Builds a reply from its deltas, at a constant cost for each.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use serde_json::{Map, Value};
+use tokio::time::Instant;
+use uuid::Uuid;
+
+use super::json::{Brackets, Surrogates};
+use super::{Delta, Finish, Model, Prices};
+use crate::error::{Error, ErrorKind};
+use crate::event::{Event, Update};
+use crate::message::{AssistantMessage, Block, StopReason, ToolCall, Usage, millis};
+
+/// Charged against the size limit, so that an endless stream of nothing ends too.
+const DELTA_OVERHEAD: usize = 8;
+const BLOCK_OVERHEAD: usize = 1024;
+
+pub(crate) struct Assembler {
+    message: AssistantMessage,
+    /// Beside `message.content`.
+    drafts: Vec<Draft>,
+    /// From the provider's block numbers to places in the content.
+    open: HashMap<usize, usize>,
+    latest: Option<(usize, usize)>,
+    ids: HashSet<String>,
+    /// Blocks before this have been looked at by `next_complete_call`.
+    offered: usize,
+    usage: Arc<Usage>,
+    prices: Option<Prices>,
+    size: usize,
+    limit: usize,
+    asked: Instant,
+}
+
+#[derive(Default)]
+struct Draft {
+    closed: bool,
+    json: String,
+    brackets: Brackets,
+    /// Whether the call's arguments reflect all of `json`.
+    parsed: bool,
+}
+
+impl Assembler {
+    pub fn new(model: Model, limit: usize, asked: Instant) -> Self {
+        let Model { api, provider, id: model, prices, .. } = model;
+        let blank = AssistantMessage::new([], StopReason::Pending);
+        Self {
+            message: AssistantMessage { api, provider, model, ..blank },
+            drafts: Vec::new(),
+            open: HashMap::new(),
+            latest: None,
+            ids: HashSet::new(),
+            offered: 0,
+            usage: Arc::default(),
+            prices,
+            size: 0,
+            limit,
+            asked,
+        }
+    }
+
+    pub fn message(&self) -> &AssistantMessage {
+        &self.message
+    }
+
+    /// Takes in a delta. Those that start, end or restart a reply are the caller's to act on.
+    pub fn apply(&mut self, delta: Delta, emit: &mut impl FnMut(Event)) -> Result<(), Error> {
+        self.charge(&delta)?;
+        match delta {
+            Delta::Text { block, text: delta } => {
+                let index = self.place(block, || Block::text(""), emit);
+                let Block::Text { text, .. } = &mut self.message.content[index] else {
+                    return Err(misplaced("text", block));
+                };
+                text.push_str(&delta);
+                emit(self.event(Update::TextDelta { index, delta }));
+            }
+            Delta::Thinking { block, text: delta } => {
+                let index = self.place(block, || thinking(None), emit);
+                let Block::Thinking { text, .. } = &mut self.message.content[index] else {
+                    return Err(misplaced("thinking", block));
+                };
+                text.push_str(&delta);
+                emit(self.event(Update::ThinkingDelta { index, delta }));
+            }
+            Delta::RedactedThinking { block, data } => {
+                self.open_block(block, thinking(Some(data)), emit);
+            }
+            Delta::ToolCall { block, id, name } => self.begin_call(block, id, name, emit),
+            Delta::Arguments { block, json: delta } => {
+                let is_call = |&index: &usize| self.message.content[index].as_tool_call().is_some();
+                let index = self.find(block).filter(is_call);
+                let index = index.ok_or_else(|| misplaced("arguments", block))?;
+                let draft = &mut self.drafts[index];
+                draft.json.push_str(&delta);
+                draft.brackets.feed(&delta);
+                draft.parsed = draft.parsed && delta.trim().is_empty();
+                emit(self.event(Update::ToolCallDelta { index, delta }));
+            }
+            Delta::Signature { block, signature: new } => {
+                let index = self.place(block, || thinking(None), emit);
+                *match &mut self.message.content[index] {
+                    Block::Text { signature, .. } | Block::Thinking { signature, .. } => signature,
+                    Block::ToolCall(call) => &mut Arc::make_mut(call).signature,
+                } = Some(new);
+            }
+            Delta::BlockEnd { block } => {
+                self.latest = None;
+                if let Some(index) = self.open.remove(&block) {
+                    self.close(index, emit);
+                }
+            }
+            Delta::Usage(mut usage) => {
+                usage.cost = usage.cost.or(self.prices.map(|prices| prices.cost(&usage)));
+                self.message.usage = usage;
+                self.usage = Arc::new(usage);
+            }
+            Delta::ResponseId(id) => self.message.response_id = Some(id),
+            Delta::Start(_) | Delta::End(_) | Delta::Restart { .. } => {}
+        }
+        Ok(())
+    }
+
+    /// The next call in the reply's order, once it has a name and its JSON has closed.
+    pub fn next_complete_call(&mut self) -> Option<Arc<ToolCall>> {
+        loop {
+            let index = self.offered;
+            if let Block::ToolCall(call) = self.message.content.get(index)? {
+                let draft = &self.drafts[index];
+                if call.name.is_empty() || !(draft.closed || draft.brackets.closed()) {
+                    return None;
+                }
+                self.offered += 1;
+                return self.parse_call(index);
+            }
+            self.offered += 1;
+        }
+    }
+
+    /// Closes every block, and the message with them.
+    pub fn finish(
+        mut self,
+        end: Result<Finish, &Error>,
+        emit: &mut impl FnMut(Event),
+    ) -> AssistantMessage {
+        (0..self.drafts.len()).for_each(|index| self.close(index, emit));
+        let mut message = self.message;
+        message.stop_reason = match end {
+            Ok(Finish::Stop | Finish::Pause) => StopReason::Stop,
+            Ok(Finish::ToolUse) => StopReason::ToolUse,
+            Ok(Finish::Length) => StopReason::Length,
+            Err(error) if error.kind() == ErrorKind::Aborted => StopReason::Aborted,
+            Err(_) => StopReason::Error,
+        };
+        message.end_turn = matches!(end, Ok(Finish::Pause)).then_some(false);
+        message.duration_ms = Some(millis(self.asked.elapsed()));
+        message.error_message = end.err().map(Error::to_string);
+        message
+    }
+
+    fn charge(&mut self, delta: &Delta) -> Result<(), Error> {
+        self.size += DELTA_OVERHEAD
+            + match delta {
+                Delta::Text { text, .. }
+                | Delta::Thinking { text, .. }
+                | Delta::RedactedThinking { data: text, .. }
+                | Delta::Arguments { json: text, .. }
+                | Delta::Signature { signature: text, .. } => text.len(),
+                Delta::ToolCall { id, name, .. } => id.len() + name.len(),
+                _ => BLOCK_OVERHEAD / DELTA_OVERHEAD,
+            };
+        if self.size > self.limit {
+            let message = format!("the reply is over the limit of {} bytes", self.limit);
+            return Err(Error::new(ErrorKind::TooLarge, message));
+        }
+        Ok(())
+    }
+
+    fn event(&self, update: Update) -> Event {
+        Event::MessageUpdate { update, usage: self.usage.clone() }
+    }
+
+    fn find(&self, block: usize) -> Option<usize> {
+        match self.latest {
+            Some((latest, index)) if latest == block => Some(index),
+            _ => self.open.get(&block).copied(),
+        }
+    }
+
+    fn place(
+        &mut self,
+        block: usize,
+        new: impl FnOnce() -> Block,
+        emit: &mut impl FnMut(Event),
+    ) -> usize {
+        self.find(block).unwrap_or_else(|| self.open_block(block, new(), emit))
+    }
+
+    fn open_block(&mut self, block: usize, content: Block, emit: &mut impl FnMut(Event)) -> usize {
+        let index = self.drafts.len();
+        emit(self.event(match &content {
+            Block::Text { .. } => Update::TextStart { index },
+            Block::Thinking { .. } => Update::ThinkingStart { index },
+            Block::ToolCall(call) => {
+                Update::ToolCallStart { index, id: call.id.clone(), name: call.name.clone() }
+            }
+        }));
+        self.message.content.push(content);
+        self.drafts.push(Draft::default());
+        self.open.insert(block, index);
+        self.latest = Some((block, index));
+        self.size += BLOCK_OVERHEAD;
+        index
+    }
+
+    fn begin_call(
+        &mut self,
+        block: usize,
+        mut id: String,
+        name: String,
+        emit: &mut impl FnMut(Event),
+    ) {
+        if let Some(index) = self.find(block)
+            && let Block::ToolCall(call) = &mut self.message.content[index]
+        {
+            Arc::make_mut(call).name = name;
+            return;
+        }
+        if id.is_empty() || !self.ids.insert(id.clone()) {
+            id = format!("call_{}", Uuid::new_v4().simple());
+        }
+        self.open_block(block, ToolCall::new(id, name, Value::Object(Map::new())).into(), emit);
+    }
+
+    fn parse_call(&mut self, index: usize) -> Option<Arc<ToolCall>> {
+        let Block::ToolCall(call) = &mut self.message.content[index] else { return None };
+        let draft = &mut self.drafts[index];
+        if !std::mem::replace(&mut draft.parsed, true) {
+            let call = Arc::make_mut(call);
+            let parsed = parse_arguments(&draft.json);
+            call.arguments_error = parsed.as_ref().err().cloned();
+            call.arguments = Value::Object(parsed.unwrap_or_default());
+        }
+        Some(call.clone())
+    }
+
+    fn close(&mut self, index: usize, emit: &mut impl FnMut(Event)) {
+        if std::mem::replace(&mut self.drafts[index].closed, true) {
+            return;
+        }
+        self.parse_call(index);
+        self.drafts[index].json = String::new();
+        emit(self.event(match &self.message.content[index] {
+            Block::Text { text, .. } => Update::TextEnd { index, content: text.clone() },
+            Block::Thinking { text, .. } => Update::ThinkingEnd { index, content: text.clone() },
+            Block::ToolCall(call) => Update::ToolCallEnd { index, call: call.clone() },
+        }));
+    }
+}
+
+fn thinking(encrypted: Option<String>) -> Block {
+    Block::Thinking { text: String::new(), redacted: encrypted.is_some(), signature: encrypted }
+}
+
+fn misplaced(what: &str, block: usize) -> Error {
+    Error::new(
+        ErrorKind::Protocol,
+        format!("the provider sent {what} for block {block}, which takes none"),
+    )
+}
+
+fn parse_arguments(json: &str) -> Result<Map<String, Value>, String> {
+    if json.trim().is_empty() {
+        return Ok(Map::new());
+    }
+    let parsed = serde_json::from_str(json).or_else(|error| {
+        Surrogates::default().mend(json).map_or(Err(error), |mended| serde_json::from_str(&mended))
+    });
+    match parsed {
+        Ok(Value::Object(fields)) => Ok(fields),
+        Ok(Value::Null) => Ok(Map::new()),
+        Ok(_) => Err(format!("expected an object, found: {json:.200}")),
+        Err(error) => Err(format!("{error}, in: {json:.200}")),
+    }
+}

@@ -1,0 +1,327 @@
+//! Chat Completions: from chunks to deltas.
+
+use std::collections::{HashMap, VecDeque};
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{IN_CONTENT, REASONING_FIELDS};
+use crate::error::Error;
+use crate::message::Usage;
+use crate::provider::codec::{DecodeError, Decoder, failure, update_counts};
+use crate::provider::json::{Brackets, Loose, first};
+use crate::provider::{Delta, Finish};
+use crate::transport::SseEvent;
+
+const THINKING_BLOCK: usize = 0;
+const TEXT_BLOCK: usize = 1;
+const FIRST_CALL_BLOCK: usize = 2;
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Chunk<'a> {
+    id: Loose<'a>,
+    #[serde(deserialize_with = "first")]
+    choices: Option<Choice<'a>>,
+    usage: Option<Box<Value>>,
+    error: Loose<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Choice<'a> {
+    delta: Option<Change<'a>>,
+    finish_reason: Loose<'a>,
+    usage: Option<Box<Value>>,
+    error: Loose<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Change<'a> {
+    content: Loose<'a>,
+    refusal: Loose<'a>,
+    reasoning_content: Loose<'a>,
+    reasoning: Loose<'a>,
+    reasoning_text: Loose<'a>,
+    reasoning_details: Option<Vec<Value>>,
+    tool_calls: Option<Vec<Option<Fragment<'a>>>>,
+    function_call: Option<Box<Function<'a>>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Fragment<'a> {
+    index: Option<i64>,
+    id: Loose<'a>,
+    function: Option<Function<'a>>,
+    extra_content: Loose<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Function<'a> {
+    name: Loose<'a>,
+    arguments: Loose<'a>,
+}
+
+#[derive(Default)]
+pub(super) struct ChatDecoder {
+    has_id: bool,
+    calls: Vec<Call>,
+    by_index: HashMap<i64, usize>,
+    /// The call that the last fragment went to, and the index that it came with.
+    latest: Option<(usize, Option<i64>)>,
+    thinks: bool,
+    reasoning_details: Vec<Value>,
+    counts: Counts,
+    finish: Option<Finish>,
+}
+
+#[derive(Default)]
+struct Call {
+    id: String,
+    name: String,
+    has_arguments: bool,
+    arguments: Brackets,
+}
+
+#[derive(Default)]
+struct Counts {
+    prompt: u64,
+    usage: Usage,
+}
+
+impl Decoder for ChatDecoder {
+    fn event(&mut self, event: SseEvent<'_>, out: &mut VecDeque<Delta>) -> Result<(), DecodeError> {
+        if event.data.trim_ascii() == "[DONE]" {
+            self.finish.ok_or_else(Error::cut_short)?;
+            self.end(out);
+            return Ok(());
+        }
+        if event.name == "error" {
+            return Err(failure::in_event(event.data).into());
+        }
+        let chunk: Chunk = match serde_json::from_str(event.data) {
+            // A named event that is no chunk is a gateway's own, such as a ping.
+            Err(_) if event.name != "message" && !event.data.contains("choices") => return Ok(()),
+            chunk => chunk?,
+        };
+        if !self.has_id
+            && let Some(id) = chunk.id.into_string()
+        {
+            self.has_id = true;
+            out.push_back(Delta::ResponseId(id));
+        }
+        let choice = chunk.choices.unwrap_or_default();
+        if let Some(change) = choice.delta {
+            self.change(change, out);
+        }
+        if let Some(usage) = chunk.usage.or(choice.usage) {
+            out.push_back(Delta::Usage(self.counts.update(&usage)));
+        }
+        if let Some(error) = chunk.error.into_json().or_else(|| choice.error.into_json()) {
+            return Err(failure::in_stream(&error).into());
+        }
+        if let Some(reason) = choice.finish_reason.as_str() {
+            // Some gateways follow the real reason with a plain `stop`.
+            self.finish =
+                self.finish.filter(|&first| first == Finish::Length).or(Some(finish(reason)?));
+        }
+        Ok(())
+    }
+
+    fn may_end(&self) -> bool {
+        self.finish.is_some()
+    }
+
+    fn end(&mut self, out: &mut VecDeque<Delta>) {
+        if !self.reasoning_details.is_empty() {
+            let signature = Value::Array(std::mem::take(&mut self.reasoning_details)).to_string();
+            out.push_back(Delta::Signature { block: THINKING_BLOCK, signature });
+        }
+        out.extend(self.finish.map(Delta::End));
+    }
+}
+
+impl ChatDecoder {
+    fn change(&mut self, change: Change<'_>, out: &mut VecDeque<Delta>) {
+        // Where several of these fields come at once, they repeat one thought.
+        let thoughts = [&change.reasoning_content, &change.reasoning, &change.reasoning_text];
+        let thought = thoughts
+            .into_iter()
+            .zip(REASONING_FIELDS)
+            .find_map(|(text, field)| Some((text.as_str()?, field)));
+        if let Some((text, field)) = thought {
+            self.think(text, field, out);
+        }
+        for detail in change.reasoning_details.into_iter().flatten() {
+            if let (None, Some(text)) =
+                (thought, detail["text"].as_str().or(detail["summary"].as_str()))
+            {
+                self.think(text, "reasoning", out);
+            }
+            self.keep_detail(detail);
+        }
+        match change.content {
+            Loose::Other(parts) => self.parts(&parts, false, out),
+            text => {
+                out.extend(text.into_string().map(|text| Delta::Text { block: TEXT_BLOCK, text }))
+            }
+        }
+        if let Some(text) = change.refusal.as_str() {
+            out.push_back(Delta::Text { block: TEXT_BLOCK, text: text.into() });
+        }
+        for fragment in change.tool_calls.into_iter().flatten().flatten() {
+            self.fragment(fragment, out);
+        }
+        if let Some(function) = change.function_call {
+            self.fragment(Fragment { function: Some(*function), ..Fragment::default() }, out);
+        }
+    }
+
+    fn think(&mut self, text: &str, came_as: &str, out: &mut VecDeque<Delta>) {
+        out.push_back(Delta::Thinking { block: THINKING_BLOCK, text: text.into() });
+        if !std::mem::replace(&mut self.thinks, true) {
+            out.push_back(Delta::Signature { block: THINKING_BLOCK, signature: came_as.into() });
+        }
+    }
+
+    fn parts(&mut self, part: &Value, thinking: bool, out: &mut VecDeque<Delta>) {
+        match part {
+            Value::Array(parts) => parts.iter().for_each(|part| self.parts(part, thinking, out)),
+            Value::Object(_) if part["type"] == "thinking" => {
+                self.parts(&part["thinking"], true, out)
+            }
+            Value::Object(_) => self.parts(&part["text"], thinking, out),
+            Value::String(text) if text.is_empty() => {}
+            Value::String(text) if thinking => self.think(text, IN_CONTENT, out),
+            Value::String(text) => {
+                out.push_back(Delta::Text { block: TEXT_BLOCK, text: text.clone() })
+            }
+            _ => {}
+        }
+    }
+
+    /// Joins the pieces of one streamed detail, whose signature comes last and covers them all.
+    fn keep_detail(&mut self, detail: Value) {
+        let continues = |last: &&mut Value| {
+            ["type", "index"].iter().all(|key| last[key] == detail[key])
+                && last["signature"].as_str().is_none_or(str::is_empty)
+                && (last["text"].is_string() || last["summary"].is_string())
+        };
+        match (self.reasoning_details.last_mut().filter(continues), detail) {
+            (Some(last), Value::Object(fields)) => {
+                for (key, value) in fields {
+                    match (&mut last[&key], value) {
+                        (Value::String(text), Value::String(more))
+                            if key == "text" || key == "summary" =>
+                        {
+                            text.push_str(&more);
+                        }
+                        (_, Value::Null) => {}
+                        (field, value) => *field = value,
+                    }
+                }
+            }
+            (_, detail) => self.reasoning_details.push(detail),
+        }
+    }
+
+    fn fragment(&mut self, fragment: Fragment<'_>, out: &mut VecDeque<Delta>) {
+        let Function { name, arguments } = fragment.function.unwrap_or_default();
+        let (id, name, json) = (fragment.id.as_str(), name.as_str(), arguments.into_string());
+        let found = self.route(fragment.index, id, name, json.as_deref());
+        let signature = fragment.extra_content.into_string();
+        if found.is_none() && id.or(name).or(json.as_deref()).is_none() {
+            return;
+        }
+        let position = found.unwrap_or(self.calls.len());
+        if found.is_none() {
+            self.calls.push(Call { id: id.unwrap_or_default().into(), ..Call::default() });
+            self.by_index.extend(fragment.index.map(|index| (index, position)));
+        }
+        self.latest = Some((position, fragment.index));
+        let (call, block) = (&mut self.calls[position], FIRST_CALL_BLOCK + position);
+        if found.is_none() || (call.name.is_empty() && name.is_some()) {
+            call.name = name.unwrap_or_default().into();
+            out.push_back(Delta::ToolCall { block, id: call.id.clone(), name: call.name.clone() });
+        }
+        if let Some(json) = json {
+            call.has_arguments = true;
+            call.arguments.feed(&json);
+            out.push_back(Delta::Arguments { block, json });
+        }
+        out.extend(signature.map(|signature| Delta::Signature { block, signature }));
+    }
+
+    /// The call that a fragment continues, unless it opens a new one.
+    fn route(
+        &self,
+        index: Option<i64>,
+        id: Option<&str>,
+        name: Option<&str>,
+        json: Option<&str>,
+    ) -> Option<usize> {
+        let position = match (index, id, self.latest) {
+            (Some(_), _, Some((position, latest))) if latest == index => position,
+            (Some(index), ..) => *self.by_index.get(&index)?,
+            (None, Some(id), _) => self.calls.iter().rposition(|call| call.id == id)?,
+            (None, None, latest) => latest?.0,
+        };
+        // Some servers give every call the same index, or neither an index nor an id.
+        let call = &self.calls[position];
+        let new_id = id.is_some_and(|id| id != call.id);
+        let new_object = json.is_some_and(|json| json.trim_start().starts_with('{'));
+        let opens = name.is_some_and(|name| match (call.arguments.closed(), call.has_arguments) {
+            (true, _) => new_id || new_object,
+            (false, false) => new_id && !call.name.is_empty() && name != call.name,
+            (false, true) => false,
+        });
+        (!opens).then_some(position)
+    }
+}
+
+impl Counts {
+    fn update(&mut self, json: &Value) -> Usage {
+        let (details, usage) = (&json["prompt_tokens_details"], &mut self.usage);
+        update_counts([
+            (&mut self.prompt, &json["prompt_tokens"]),
+            (&mut usage.output, &json["completion_tokens"]),
+            (
+                &mut usage.cache_read,
+                details.get("cached_tokens").unwrap_or(&json["prompt_cache_hit_tokens"]),
+            ),
+            (&mut usage.cache_write, &details["cache_write_tokens"]),
+            (&mut usage.reasoning, &json["completion_tokens_details"]["reasoning_tokens"]),
+        ]);
+        usage.input =
+            self.prompt.saturating_sub(usage.cache_read).saturating_sub(usage.cache_write);
+        *usage
+    }
+}
+
+fn finish(reason: &str) -> Result<Finish, Error> {
+    let reason = reason.to_ascii_lowercase();
+    let has = |words: &[&str]| words.iter().any(|word| reason.contains(word));
+    if has(&["length", "max_tokens", "context_window"]) {
+        Ok(Finish::Length)
+    } else if has(&[
+        "filter",
+        "safety",
+        "sensitive",
+        "recitation",
+        "refusal",
+        "prohibited",
+        "block",
+        "guardrail",
+    ]) {
+        Err(failure::refused(&reason))
+    } else if has(&["error", "abort", "insufficient", "malformed", "timeout"]) {
+        Err(failure::broke_off(&reason))
+    } else if has(&["tool", "function"]) {
+        Ok(Finish::ToolUse)
+    } else {
+        Ok(Finish::Stop)
+    }
+}

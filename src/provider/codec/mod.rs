@@ -1,0 +1,136 @@
+//! Wire formats. A codec holds what is particular to one format, and does no I/O.
+
+mod anthropic;
+mod chat;
+mod failure;
+mod write;
+
+use std::borrow::Cow;
+use std::collections::VecDeque;
+use std::fmt::Debug;
+
+use serde_json::{Map, Value};
+
+use super::repair::{IdRule, Part};
+use super::{Delta, Request};
+use crate::error::Error;
+use crate::message::{Content, ToolResultMessage};
+use crate::transport::SseEvent;
+pub(super) use anthropic::AnthropicMessages;
+pub use anthropic::ThinkingStyle;
+pub(super) use chat::ChatCompletions;
+pub(super) use failure::classify;
+
+/// How long a server should keep a prompt in its cache.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Cache {
+    /// Nothing is asked of the server, which may still cache by itself.
+    Off,
+    /// Some minutes.
+    #[default]
+    Short,
+    /// An hour or more. Anthropic charges more for writing it.
+    Long,
+}
+
+/// The flags in which servers of one format differ.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Dialect {
+    pub cache: Cache,
+    pub thinking_style: Option<ThinkingStyle>,
+    /// Whether the server is the format's maker's, which takes fields that others refuse.
+    pub first_party: bool,
+}
+
+/// A request body is `{`, the options, the preamble, the history's parts, and `]}`.
+pub(super) trait Codec: Debug + Send + Sync {
+    /// Pi's name for the format.
+    fn api(&self) -> &'static str;
+
+    /// What follows the base URL.
+    fn url(&self, base: &str, model: &str) -> String;
+
+    /// The header that carries the key, and what comes before the key in it.
+    fn key_header(&self) -> (&'static str, &'static str) {
+        ("authorization", "Bearer ")
+    }
+
+    fn headers(&self) -> &'static [(&'static str, &'static str)] {
+        &[]
+    }
+
+    fn ids(&self) -> IdRule;
+
+    /// The small fields, which are built for every request.
+    fn options(&self, model: &str, request: &Request, dialect: Dialect) -> Map<String, Value>;
+
+    /// Writes the tools and the system prompt, and opens the list that holds the history.
+    fn preamble(&self, out: &mut Vec<u8>, request: &Request, dialect: Dialect);
+
+    /// Writes a part as items of that list, each after a comma.
+    fn part(&self, out: &mut Vec<u8>, part: &Part);
+
+    /// The text that marks the prompt as cacheable up to a part that [asks](Part::asks), and how
+    /// many bytes before the part's end it goes.
+    fn cache_mark(&self, _dialect: Dialect) -> Option<(&'static str, usize)> {
+        None
+    }
+
+    fn decoder(&self) -> Box<dyn Decoder>;
+}
+
+/// Turns one reply's events into deltas.
+pub(super) trait Decoder: Send {
+    /// Adds an event's deltas to `out`. After [`DecodeError::Json`] nothing has changed.
+    fn event(&mut self, event: SseEvent<'_>, out: &mut VecDeque<Delta>) -> Result<(), DecodeError>;
+
+    /// Whether the reply is complete even if no further event comes.
+    fn may_end(&self) -> bool {
+        false
+    }
+
+    /// Adds the last deltas of a reply that [may end](Self::may_end).
+    fn end(&mut self, _out: &mut VecDeque<Delta>) {}
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum DecodeError {
+    #[error(transparent)]
+    Json(#[from] serde_json::Error),
+    /// The event reports a failure.
+    #[error(transparent)]
+    Failed(#[from] Error),
+}
+
+/// An object of the fields that are not null.
+fn fields<const N: usize>(fields: [(&str, Value); N]) -> Map<String, Value> {
+    let given = fields.into_iter().filter(|(_, value)| !value.is_null());
+    given.map(|(name, value)| (name.to_owned(), value)).collect()
+}
+
+/// A result as one string, for formats that take no more.
+fn result_text(result: &ToolResultMessage) -> Cow<'_, str> {
+    match result.content.as_slice() {
+        [Content::Text { text }] => text.into(),
+        [_, ..] if result.content.iter().all(|part| part.as_text().is_none()) => {
+            "The result is an image, which follows.".into()
+        }
+        _ => result.text().into(),
+    }
+}
+
+/// A result's images after a line that says whose they are, for where the result cannot hold them.
+fn labelled_images(result: &ToolResultMessage) -> impl Iterator<Item = Content> {
+    let mut images = result.content.iter().filter(|part| part.as_text().is_none()).peekable();
+    let label = images.peek().map(|_| {
+        Content::text(format!("Returned by `{}` (call {}):", result.tool_name, result.tool_call_id))
+    });
+    label.into_iter().chain(images.cloned())
+}
+
+/// Streamed counts are running totals: a number replaces the earlier one, and null keeps it.
+fn update_counts<const N: usize>(counts: [(&mut u64, &Value); N]) {
+    for (count, reported) in counts {
+        *count = reported.as_u64().unwrap_or(*count);
+    }
+}

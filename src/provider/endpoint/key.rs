@@ -1,0 +1,54 @@
+//! Where an endpoint's key comes from.
+
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use secrecy::SecretString;
+
+use crate::error::{BoxError, Error, ErrorKind};
+
+type Fetch = dyn Fn() -> BoxFuture<'static, Result<String, BoxError>> + Send + Sync;
+
+#[derive(Clone)]
+pub(super) enum Key {
+    None,
+    /// This variable was looked at, and held no key.
+    Unset(&'static str),
+    Fixed(SecretString),
+    Fetched(Arc<Fetch>),
+}
+
+impl Key {
+    pub fn from_env(variable: &'static str) -> Self {
+        std::env::var(variable).ok().and_then(secret).map_or(Self::Unset(variable), Self::Fixed)
+    }
+
+    pub fn fixed(key: String) -> Self {
+        secret(key).map_or(Self::None, Self::Fixed)
+    }
+
+    /// The error for an endpoint that needs a key, if it has none.
+    pub fn missing(&self, vendor: &str) -> Option<Error> {
+        let remedy = match self {
+            Self::None => "none was given".to_owned(),
+            Self::Unset(variable) => format!("set {variable}"),
+            Self::Fixed(_) | Self::Fetched(_) => return None,
+        };
+        Some(Error::new(ErrorKind::Auth, format!("`{vendor}` needs an API key: {remedy}")))
+    }
+
+    pub async fn get(&self) -> Result<Option<SecretString>, Error> {
+        match self {
+            Self::None | Self::Unset(_) => Ok(None),
+            Self::Fixed(key) => Ok(Some(key.clone())),
+            Self::Fetched(fetch) => fetch().await.map(secret).map_err(|cause| {
+                Error::new(ErrorKind::Auth, "could not get the API key").with_cause(cause)
+            }),
+        }
+    }
+}
+
+/// A key read from a file or pasted into a variable often ends in a line break.
+fn secret(key: String) -> Option<SecretString> {
+    Some(key.trim()).filter(|key| !key.is_empty()).map(SecretString::from)
+}

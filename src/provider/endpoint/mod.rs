@@ -1,0 +1,220 @@
+//! The provider for real servers: a codec, a URL, a key and a transport.
+
+mod body;
+mod key;
+mod reply;
+mod send;
+mod vendor;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{StreamExt, TryFutureExt};
+use http::{HeaderMap, HeaderName, HeaderValue};
+use serde_json::{Map, Value};
+
+use super::codec::Dialect;
+use super::{
+    Cache, DEFAULT_MAX_MESSAGE_BYTES, DeltaStream, Model, Prices, Provider, Request, ThinkingStyle,
+};
+use crate::error::{BoxError, Error};
+use crate::transport::Transport;
+pub(crate) use body::HistoryCache;
+use key::Key;
+use vendor::Vendor;
+
+/// A model behind an HTTP API. Cheap to clone, and clones share their connections.
+///
+/// The setters cannot fail. A bad URL or a missing key is reported when the agent is built.
+///
+/// ```
+/// use pi_agent::Endpoint;
+///
+/// let claude = Endpoint::anthropic("claude-sonnet-5-6");
+/// let local = Endpoint::openai_compatible("http://localhost:8080/v1", "qwen3");
+/// ```
+#[derive(Clone)]
+pub struct Endpoint(Arc<Config>);
+
+#[derive(Clone)]
+struct Config {
+    vendor: &'static Vendor,
+    model: Model,
+    base_url: String,
+    key: Key,
+    headers: HeaderMap,
+    body_fields: Map<String, Value>,
+    dialect: Dialect,
+    images: bool,
+    idle_timeout: Duration,
+    max_event_bytes: usize,
+    transport: Option<Arc<dyn Transport>>,
+    /// The first bad value that a setter was given.
+    mistake: Option<Error>,
+}
+
+impl Endpoint {
+    /// Anthropic's Messages API, with the key in `ANTHROPIC_API_KEY`.
+    pub fn anthropic(model: &str) -> Self {
+        Self::of(&vendor::ANTHROPIC, model)
+    }
+
+    /// Any server that speaks OpenAI's Chat Completions. `base_url` usually ends in `/v1`.
+    ///
+    /// It has no key until you give it one, so that one vendor's never reaches another.
+    pub fn openai_compatible(base_url: &str, model: &str) -> Self {
+        Self::of(&vendor::OPENAI_COMPATIBLE, model).base_url(base_url).edit(|it| it.key = Key::None)
+    }
+
+    /// Chooses the provider at run time, with its usual URL and key variable.
+    ///
+    /// The names are `anthropic`, and `openai-compatible`, which reads `OPENAI_API_KEY` if it is set.
+    pub fn named(provider: &str, model: &str) -> Result<Self, Error> {
+        Ok(Self::of(vendor::named(provider)?, model))
+    }
+
+    fn of(vendor: &'static Vendor, model: &str) -> Self {
+        #[cfg(feature = "http")]
+        let transport = Some(Arc::new(crate::transport::HttpTransport::new()) as _);
+        #[cfg(not(feature = "http"))]
+        let transport = None;
+        let config = Config {
+            vendor,
+            model: Model::new(vendor.codec.api(), vendor.name, model),
+            base_url: String::new(),
+            key: Key::from_env(vendor.key_variable),
+            headers: HeaderMap::new(),
+            body_fields: Map::new(),
+            dialect: Dialect::default(),
+            images: true,
+            idle_timeout: Duration::from_secs(300),
+            max_event_bytes: DEFAULT_MAX_MESSAGE_BYTES,
+            transport,
+            mistake: None,
+        };
+        Self(Arc::new(config)).base_url(vendor.base_url)
+    }
+
+    /// Sends requests to another server that speaks the same format.
+    #[must_use]
+    pub fn base_url(self, url: &str) -> Self {
+        self.edit(|it| {
+            it.base_url = url.trim().to_owned();
+            it.dialect.first_party = it.base_url.trim_end_matches('/') == it.vendor.base_url;
+        })
+    }
+
+    /// Sets the key.
+    #[must_use]
+    pub fn api_key(self, key: impl Into<String>) -> Self {
+        self.edit(|it| it.key = Key::fixed(key.into()))
+    }
+
+    /// Asks for the key before every request and every retry, for tokens that expire.
+    #[must_use]
+    pub fn api_key_with<F>(self, fetch: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<String, BoxError>> + Send + 'static,
+    {
+        self.edit(|it| it.key = Key::Fetched(Arc::new(move || Box::pin(fetch()))))
+    }
+
+    /// Adds a header to every request, or replaces one of ours. Its value is treated as a secret.
+    #[must_use]
+    pub fn header(self, name: &str, value: &str) -> Self {
+        self.edit(|it| match (HeaderName::try_from(name), HeaderValue::try_from(value)) {
+            (Ok(name), Ok(mut value)) => {
+                value.set_sensitive(true);
+                it.headers.insert(name, value);
+            }
+            _ => it.refuse(format!("the header {name:?} has a character that HTTP does not allow")),
+        })
+    }
+
+    /// Adds a top-level field to every request body, or replaces one of our options. Null removes it.
+    #[must_use]
+    pub fn body_field(self, name: &str, value: impl Into<Value>) -> Self {
+        self.edit(|it| {
+            if ["messages", "system", "tools", "stream"].contains(&name) {
+                it.refuse(format!("the body field `{name}` is the agent's own, and cannot be set"));
+            }
+            it.body_fields.insert(name.to_owned(), value.into());
+        })
+    }
+
+    /// Sets what tokens cost, so that usage has a cost.
+    #[must_use]
+    pub fn prices(self, prices: Prices) -> Self {
+        self.edit(|it| it.model.prices = Some(prices))
+    }
+
+    /// Sets how long the server should cache the prompt. [`Cache::Short`] by default.
+    #[must_use]
+    pub fn cache(self, cache: Cache) -> Self {
+        self.edit(|it| it.dialect.cache = cache)
+    }
+
+    /// Sets how an Anthropic model is asked to think, where its name does not tell.
+    #[must_use]
+    pub fn thinking_style(self, style: ThinkingStyle) -> Self {
+        self.edit(|it| it.dialect.thinking_style = Some(style))
+    }
+
+    /// Replaces images with a line of text, for a model that takes none.
+    #[must_use]
+    pub fn text_only(self) -> Self {
+        self.edit(|it| it.images = false)
+    }
+
+    /// Sets how long the server may be silent, before its headers or between chunks. 300 seconds
+    /// by default. A slow reply as a whole is never cut.
+    #[must_use]
+    pub fn idle_timeout(self, timeout: Duration) -> Self {
+        self.edit(|it| it.idle_timeout = timeout)
+    }
+
+    /// Sets the size of the largest server-sent event. 32 MiB by default.
+    #[must_use]
+    pub fn max_event_bytes(self, limit: usize) -> Self {
+        self.edit(|it| it.max_event_bytes = limit)
+    }
+
+    /// Sends requests through `transport`.
+    #[must_use]
+    pub fn transport(self, transport: impl Transport) -> Self {
+        self.edit(|it| it.transport = Some(Arc::new(transport)))
+    }
+
+    fn edit(mut self, change: impl FnOnce(&mut Config)) -> Self {
+        change(Arc::make_mut(&mut self.0));
+        self
+    }
+}
+
+impl Config {
+    fn refuse(&mut self, message: String) {
+        self.mistake.get_or_insert(Error::config(message));
+    }
+}
+
+impl Provider for Endpoint {
+    fn stream(&self, request: Request) -> DeltaStream {
+        // Boxed, so that the stream does not carry the room for it to the reply's end.
+        Box::pin(self.0.clone().send(request)).try_flatten_stream().boxed()
+    }
+
+    fn model(&self) -> Model {
+        self.0.model.clone()
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        self.0.ready().map(drop)
+    }
+}
+
+impl fmt::Debug for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Endpoint").field("model", &self.0.model).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,223 @@
+//! A response body as a stream of deltas.
+
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::stream::{self, BoxStream};
+use futures::{FutureExt, Stream, StreamExt};
+use secrecy::SecretString;
+use tokio::time::{Sleep, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::Config;
+use super::send::LONGEST_ERROR_BODY;
+use crate::error::{Error, ErrorKind};
+use crate::provider::Delta;
+use crate::provider::codec::{DecodeError, Decoder, classify};
+use crate::provider::json::Surrogates;
+use crate::transport::{HttpResponse, SseEvent, SseParser};
+
+/// How long to wait for usage after the stop reason, and for the body's end after the last event.
+const LINGER: Duration = Duration::from_secs(5);
+
+pub(super) struct Reply {
+    config: Arc<Config>,
+    key: Option<SecretString>,
+    cancel: CancellationToken,
+    status: u16,
+    body: BoxStream<'static, Result<Bytes, Error>>,
+    events: SseParser,
+    decoder: Box<dyn Decoder>,
+    surrogates: Surrogates,
+    ready: VecDeque<Delta>,
+    state: State,
+    /// The body's first bytes, kept until they prove to be an event stream.
+    opening: Option<Vec<u8>>,
+    /// Bytes since the last delta, which bounds a body that never says anything.
+    fruitless: usize,
+    silence: Pin<Box<Sleep>>,
+    waiting: bool,
+}
+
+enum State {
+    Reading,
+    /// The body has ended, and what is left of it is being decoded.
+    Draining(Option<Error>),
+    Failed(Error),
+    Done,
+}
+
+impl Reply {
+    pub fn new(
+        config: Arc<Config>,
+        response: HttpResponse,
+        key: Option<SecretString>,
+        cancel: CancellationToken,
+    ) -> Self {
+        Self {
+            key,
+            cancel,
+            status: response.status().as_u16(),
+            body: response.into_body(),
+            events: SseParser::new(config.max_event_bytes),
+            decoder: config.vendor.codec.decoder(),
+            surrogates: Surrogates::default(),
+            ready: [Delta::Start(config.model.clone())].into(),
+            state: State::Reading,
+            opening: Some(Vec::new()),
+            fruitless: 0,
+            silence: Box::pin(sleep(config.idle_timeout)),
+            waiting: false,
+            config,
+        }
+    }
+
+    /// Decodes one event, or else reads one chunk.
+    fn advance(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        if let Some(event) = self.events.next_event()? {
+            self.opening = None;
+            let decoded = decode(&mut *self.decoder, event, &mut self.surrogates, &mut self.ready);
+            return Poll::Ready(match decoded {
+                // The body ended in the middle of this event.
+                Err(DecodeError::Json(_)) if matches!(self.state, State::Draining(_)) => Ok(()),
+                Err(DecodeError::Json(error)) => {
+                    let message = format!("could not read the event `{:.200}`", event.data);
+                    Err(Error::new(ErrorKind::Protocol, message).with_cause(error))
+                }
+                Err(DecodeError::Failed(error)) => Err(error),
+                Ok(()) => Ok(()),
+            });
+        }
+        if let State::Draining(broke) = &mut self.state {
+            let broke = broke.take();
+            return Poll::Ready(self.end(broke));
+        }
+        match ready!(self.poll_chunk(cx)) {
+            Some(Ok(chunk)) => return Poll::Ready(self.take_chunk(chunk)),
+            Some(Err(error)) => self.state = State::Draining(Some(error)),
+            None => self.state = State::Draining(None),
+        }
+        // Some servers leave out the blank line after their last event.
+        self.events.push(Bytes::from_static(b"\n\n"));
+        Poll::Ready(Ok(()))
+    }
+
+    /// The clock runs only while we wait, so a slow reader is never taken for a silent server.
+    fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes, Error>>> {
+        if let Poll::Ready(chunk) = self.body.poll_next_unpin(cx) {
+            self.waiting = false;
+            return Poll::Ready(chunk);
+        }
+        if !std::mem::replace(&mut self.waiting, true) {
+            let idle = self.config.idle_timeout;
+            let patience = if self.decoder.may_end() { idle.min(LINGER) } else { idle };
+            if let Some(deadline) = tokio::time::Instant::now().checked_add(patience) {
+                self.silence.as_mut().reset(deadline);
+            }
+        }
+        self.silence.poll_unpin(cx).map(|()| Some(Err(self.config.silence())))
+    }
+
+    fn take_chunk(&mut self, chunk: Bytes) -> Result<(), Error> {
+        self.fruitless += chunk.len().max(1);
+        if self.fruitless / 2 > self.config.max_event_bytes.max(chunk.len()) {
+            let message =
+                format!("the server sent {} bytes without adding to the reply", self.fruitless);
+            return Err(Error::new(ErrorKind::TooLarge, message));
+        }
+        self.events.push(chunk.clone());
+        if let Some(opening) = &mut self.opening {
+            opening
+                .extend_from_slice(&chunk[..chunk.len().min(LONGEST_ERROR_BODY - opening.len())]);
+        }
+        Ok(())
+    }
+
+    fn end(&mut self, broke: Option<Error>) -> Result<(), Error> {
+        if self.decoder.may_end() {
+            self.decoder.end(&mut self.ready);
+            self.state = State::Done;
+            return Ok(());
+        }
+        let opening = self.opening.take().unwrap_or_default();
+        let opening = String::from_utf8_lossy(&opening);
+        let is_framing = |line: &str| {
+            line.trim().is_empty()
+                || [":", "event", "id:", "retry:", "data"]
+                    .iter()
+                    .any(|field| line.starts_with(field))
+        };
+        Err(match broke {
+            _ if !opening.lines().all(is_framing) && broke.is_none() => {
+                classify(self.status, &http::HeaderMap::new(), &opening)
+            }
+            broke => broke.unwrap_or_else(Error::cut_short),
+        })
+    }
+
+    /// A connection goes back to its pool only if its body is read to the end, which may come a
+    /// moment after the last event or never.
+    fn release_connection(&mut self) {
+        let mut body = std::mem::replace(&mut self.body, stream::empty().boxed());
+        if matches!(self.state, State::Reading) {
+            tokio::spawn(timeout(LINGER, async move { body.by_ref().take(4).count().await }));
+        }
+    }
+}
+
+impl Stream for Reply {
+    type Item = Result<Delta, Error>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let this = &mut *self;
+        if !matches!(this.state, State::Done) && this.cancel.is_cancelled() {
+            this.ready.clear();
+            this.state = State::Failed(Error::aborted());
+        }
+        loop {
+            if let Some(delta) = this.ready.pop_front() {
+                this.fruitless = 0;
+                if let Delta::End(_) = delta {
+                    this.release_connection();
+                    this.state = State::Done;
+                }
+                return Poll::Ready(Some(Ok(delta)));
+            }
+            match &this.state {
+                State::Done => return Poll::Ready(None),
+                State::Failed(error) => {
+                    let error = this.config.redact(error.clone(), this.key.as_ref());
+                    this.state = State::Done;
+                    return Poll::Ready(Some(Err(error)));
+                }
+                State::Reading | State::Draining(_) => {
+                    if let Err(error) = ready!(this.advance(cx)) {
+                        this.state = State::Failed(error);
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn decode(
+    decoder: &mut dyn Decoder,
+    event: SseEvent<'_>,
+    surrogates: &mut Surrogates,
+    out: &mut VecDeque<Delta>,
+) -> Result<(), DecodeError> {
+    if event.data.trim_ascii_start().is_empty() {
+        return Ok(());
+    }
+    match decoder.event(event, out) {
+        Err(DecodeError::Json(error)) => match surrogates.mend(event.data) {
+            Some(data) => decoder.event(SseEvent { data: &data, ..event }, out),
+            None => Err(error.into()),
+        },
+        other => other,
+    }
+}

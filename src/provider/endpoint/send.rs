@@ -1,0 +1,153 @@
+//! One request, up to the response's headers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use http::header::{ACCEPT, CONTENT_TYPE, USER_AGENT};
+use http::{HeaderMap, HeaderValue, Method, Uri};
+use secrecy::{ExposeSecret, SecretString};
+use tokio::time::timeout;
+
+use super::Config;
+use super::reply::Reply;
+use crate::error::{Error, ErrorKind};
+use crate::provider::Request;
+use crate::provider::codec::classify;
+use crate::transport::{HttpRequest, HttpResponse, Transport};
+
+pub(super) const LONGEST_ERROR_BODY: usize = 64 << 10;
+const ERROR_BODY_WAIT: Duration = Duration::from_secs(5);
+
+impl Config {
+    /// Checks the set-up, and returns where and how to send.
+    pub(super) fn ready(&self) -> Result<(Uri, &dyn Transport), Error> {
+        let needs_key = !self.vendor.key_optional || self.dialect.first_party;
+        let own_credentials = ["authorization", self.vendor.codec.key_header().0];
+        let needs_key =
+            needs_key && !own_credentials.iter().any(|name| self.headers.contains_key(*name));
+        let missing_key = self.key.missing(self.vendor.name).filter(|_| needs_key);
+        if let Some(error) = self.mistake.clone().or(missing_key) {
+            return Err(error);
+        }
+        let transport = self.transport.as_deref().ok_or_else(|| {
+            Error::config("there is no HTTP client: enable the `http` feature, or set a transport")
+        })?;
+        Ok((self.uri()?, transport))
+    }
+
+    /// Its errors never show the URL, whose query may hold a secret.
+    fn uri(&self) -> Result<Uri, Error> {
+        let (base, query) = self.base_url.split_once('?').unwrap_or((&self.base_url, ""));
+        let mut url = self.vendor.codec.url(base.trim_end_matches('/'), &self.model.id);
+        if !query.is_empty() {
+            url.extend([if url.contains('?') { "&" } else { "?" }, query]);
+        }
+        match Uri::try_from(url) {
+            Ok(uri)
+                if uri.authority().is_some_and(|authority| authority.as_str().contains('@')) =>
+            {
+                Err(Error::config("the base URL has a user name; send credentials as a header"))
+            }
+            Ok(uri) if matches!(uri.scheme_str(), Some("http" | "https")) => Ok(uri),
+            _ => Err(Error::config(
+                "the base URL must look like `http://host:port/path` or `https://host/path`",
+            )),
+        }
+    }
+
+    pub(super) async fn send(self: Arc<Self>, request: Request) -> Result<Reply, Error> {
+        let key = timeout(self.idle_timeout, self.key.get()).await.unwrap_or_else(|_| {
+            Err(Error::new(ErrorKind::Timeout, "the API key did not arrive in time"))
+        })?;
+        match self.exchange(&request, key.as_ref()).await {
+            Ok(response) => Ok(Reply::new(self, response, key, request.cancellation)),
+            Err(error) => Err(self.redact(error, key.as_ref())),
+        }
+    }
+
+    async fn exchange(
+        self: &Arc<Self>,
+        request: &Request,
+        key: Option<&SecretString>,
+    ) -> Result<HttpResponse, Error> {
+        let (uri, transport) = self.ready()?;
+        let mut http = HttpRequest::new(request.encoded.body(self, request));
+        (*http.method_mut(), *http.uri_mut(), *http.headers_mut()) =
+            (Method::POST, uri, self.headers(key)?);
+        let response = timeout(self.idle_timeout, transport.send(http)).await;
+        let response = response.map_err(|_| self.silence())??;
+        if response.status().is_success() {
+            return Ok(response);
+        }
+        let (head, mut chunks) = response.into_parts();
+        let mut body = Vec::new();
+        let read = async {
+            while body.len() < LONGEST_ERROR_BODY
+                && let Some(Ok(chunk)) = chunks.next().await
+            {
+                body.extend_from_slice(&chunk);
+            }
+        };
+        // The status says enough if the rest of the body never comes.
+        let _ = timeout(self.idle_timeout.min(ERROR_BODY_WAIT), read).await;
+        let error = classify(head.status.as_u16(), &head.headers, &String::from_utf8_lossy(&body));
+        Err(match head.status.as_u16() {
+            300..400 => {
+                error.with_note("redirects are not followed; use the final URL as the base URL")
+            }
+            404 | 405 => error.with_note(
+                "check the model's name, and that the base URL has its path, such as /v1",
+            ),
+            _ => error,
+        })
+    }
+
+    fn headers(&self, key: Option<&SecretString>) -> Result<HeaderMap, Error> {
+        let codec = self.vendor.codec;
+        let mut headers = HeaderMap::with_capacity(8);
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        headers.insert(ACCEPT, HeaderValue::from_static("text/event-stream"));
+        headers.insert(
+            USER_AGENT,
+            HeaderValue::from_static(concat!("pi-agent/", env!("CARGO_PKG_VERSION"))),
+        );
+        for &(name, value) in codec.headers() {
+            headers.insert(name, HeaderValue::from_static(value));
+        }
+        if let Some(key) = key {
+            let (name, prefix) = codec.key_header();
+            let mut value =
+                HeaderValue::try_from([prefix, key.expose_secret()].concat()).map_err(|_| {
+                    Error::new(
+                        ErrorKind::Auth,
+                        "the API key has a character that HTTP does not allow",
+                    )
+                })?;
+            value.set_sensitive(true);
+            headers.insert(name, value);
+        }
+        headers.extend(self.headers.clone());
+        Ok(headers)
+    }
+
+    pub(super) fn silence(&self) -> Error {
+        Error::new(
+            ErrorKind::Timeout,
+            format!("the server sent nothing for {:?}", self.idle_timeout),
+        )
+    }
+
+    pub(super) fn redact(&self, error: Error, key: Option<&SecretString>) -> Error {
+        let headers =
+            self.headers.values().filter_map(|value| value.to_str().ok()?.rsplit(' ').next());
+        let query =
+            self.base_url.split_once('?').into_iter().flat_map(|(_, query)| query.split('&'));
+        let query = query.filter_map(|pair| Some(pair.split_once('=')?.1));
+        key.map(ExposeSecret::expose_secret)
+            .into_iter()
+            .chain(headers)
+            .chain(query)
+            .fold(error, Error::redact)
+    }
+}

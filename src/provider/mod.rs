@@ -1,0 +1,66 @@
+//! Providers: from a request to a stream of deltas.
+//!
+//! [`Endpoint`] talks to real servers. Anything else that answers a [`Request`] can be a
+//! [`Provider`] too, and behaviour is added by wrapping one in another.
+
+mod assembler;
+mod codec;
+mod delta;
+mod endpoint;
+mod json;
+mod model;
+mod repair;
+mod request;
+mod retry;
+
+use std::sync::Arc;
+
+use futures::stream::BoxStream;
+
+use crate::error::Error;
+pub(crate) use assembler::Assembler;
+pub use codec::{Cache, ThinkingStyle};
+pub use delta::{Delta, Finish};
+pub use endpoint::Endpoint;
+pub(crate) use endpoint::HistoryCache;
+pub use model::{Model, Prices};
+pub use request::{Options, Request, Thinking, ThinkingBudgets};
+pub use retry::RetryPolicy;
+
+/// The largest reply, event or tool result that is accepted by default.
+pub(crate) const DEFAULT_MAX_MESSAGE_BYTES: usize = 32 << 20;
+
+/// One reply as it arrives. Dropping it must end the request.
+///
+/// It ends with [`Delta::End`] or with an error. Ending without either counts as a cut connection.
+pub type DeltaStream = BoxStream<'static, Result<Delta, Error>>;
+
+/// A model that can be asked.
+pub trait Provider: Send + Sync + 'static {
+    /// Starts one reply. Failures are items of the stream.
+    fn stream(&self, request: Request) -> DeltaStream;
+
+    /// The model behind it, whose name goes on each reply and whose prices give its cost.
+    fn model(&self) -> Model {
+        Model::new("custom", "custom", "custom")
+    }
+
+    /// Reports a mistake in the set-up, such as a missing key. Called when an agent is built.
+    fn check(&self) -> Result<(), Error> {
+        Ok(())
+    }
+}
+
+impl<P: Provider + ?Sized> Provider for Arc<P> {
+    fn stream(&self, request: Request) -> DeltaStream {
+        (**self).stream(request)
+    }
+
+    fn model(&self) -> Model {
+        (**self).model()
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        (**self).check()
+    }
+}

@@ -1,0 +1,139 @@
+//! What a provider is asked.
+
+use std::str::FromStr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
+
+use super::repair::{IdRule, Repair};
+use super::{HistoryCache, Model};
+use crate::error::Error;
+use crate::message::Message;
+use crate::tool::ToolSpec;
+
+/// One request for a reply. Cheap to clone.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Request {
+    /// The system prompt, which may be empty.
+    pub system: Arc<str>,
+    /// The tools on offer.
+    pub tools: Arc<[ToolSpec]>,
+    /// How to answer.
+    pub options: Options,
+    /// The conversation's id, which helps a server to find its prompt cache.
+    pub session_id: Arc<str>,
+    /// Fires on an abort. The loop then takes only the deltas that are ready, and drops the stream.
+    pub cancellation: CancellationToken,
+    pub(crate) messages: Arc<Vec<Message>>,
+    pub(crate) encoded: HistoryCache,
+}
+
+impl Request {
+    /// A request outside any session.
+    pub fn new(messages: impl IntoIterator<Item = impl Into<Message>>) -> Self {
+        Self {
+            system: Arc::default(),
+            tools: Arc::default(),
+            options: Options::default(),
+            session_id: Arc::default(),
+            cancellation: CancellationToken::new(),
+            messages: Arc::new(messages.into_iter().map(Into::into).collect()),
+            encoded: HistoryCache::default(),
+        }
+    }
+
+    /// The history as it stands, failed replies and custom messages included.
+    pub fn messages(&self) -> &[Message] {
+        &self.messages
+    }
+
+    /// Edits this request's history. The transcript does not change.
+    pub fn messages_mut(&mut self) -> &mut Vec<Message> {
+        Arc::make_mut(&mut self.messages)
+    }
+
+    /// The history as a strict server wants it, for a provider with a wire format of its own.
+    ///
+    /// It has only user, assistant and result messages, and none is blank or failed. Each call has
+    /// a unique, plain id, and one result right after its reply. Another model's thinking and
+    /// signatures are gone. [`Endpoint`](super::Endpoint) sends the same.
+    pub fn repaired_messages(&self, model: &Model) -> Vec<Message> {
+        let mut repair = Repair::new(model.clone(), IdRule::STRICTEST, true);
+        let segments = repair.segments(&self.messages, 0, true);
+        segments.into_iter().flat_map(|(_, parts)| parts).flat_map(|part| part.messages()).collect()
+    }
+}
+
+/// How the model should answer.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Options {
+    /// How hard it should think.
+    pub thinking: Thinking,
+    /// The token budget of each level, for models that take a budget.
+    pub thinking_budgets: ThinkingBudgets,
+    /// The most tokens in the answer. A thinking budget comes on top.
+    pub max_tokens: Option<u32>,
+    /// The sampling temperature.
+    pub temperature: Option<f64>,
+}
+
+impl Options {
+    /// The token budget of the chosen level, unless thinking is off.
+    pub fn thinking_budget(&self) -> Option<u32> {
+        let ThinkingBudgets { minimal, low, medium, high } = self.thinking_budgets;
+        match self.thinking {
+            Thinking::Off => None,
+            Thinking::Minimal => Some(minimal),
+            Thinking::Low => Some(low),
+            Thinking::Medium => Some(medium),
+            Thinking::High | Thinking::XHigh | Thinking::Max => Some(high),
+        }
+    }
+}
+
+/// How hard a model thinks before it answers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[expect(missing_docs, reason = "the levels are a scale")]
+pub enum Thinking {
+    /// Thinking is not asked for. Some models think regardless.
+    #[default]
+    Off,
+    Minimal,
+    Low,
+    Medium,
+    High,
+    XHigh,
+    Max,
+}
+
+impl FromStr for Thinking {
+    type Err = Error;
+
+    fn from_str(level: &str) -> Result<Self, Error> {
+        serde_json::from_value(level.into())
+            .map_err(|error| Error::config("not a thinking level").with_cause(error))
+    }
+}
+
+/// Thinking tokens by level. The levels above `high` use its figure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ThinkingBudgets {
+    /// 1,024 by default.
+    pub minimal: u32,
+    /// 2,048 by default.
+    pub low: u32,
+    /// 8,192 by default.
+    pub medium: u32,
+    /// 16,384 by default.
+    pub high: u32,
+}
+
+impl Default for ThinkingBudgets {
+    fn default() -> Self {
+        Self { minimal: 1024, low: 2048, medium: 8192, high: 16384 }
+    }
+}

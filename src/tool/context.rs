@@ -1,0 +1,101 @@
+//! What tools and hooks know about the run that calls them.
+
+use std::fmt;
+use std::ops::Deref;
+use std::sync::{Arc, Mutex};
+
+use http::Extensions;
+use serde_json::json;
+use tokio_util::sync::CancellationToken;
+
+use super::{Progress, ToolOutput};
+use crate::message::ToolCall;
+use crate::sync::lock;
+
+/// A run's values and its cancellation signal.
+///
+/// The values are one of each type: those that the caller attached with `Run::with`, and the
+/// `Session` that is running.
+#[derive(Clone, Default)]
+pub struct Context {
+    values: Arc<Mutex<Extensions>>,
+    cancel: CancellationToken,
+}
+
+impl Context {
+    /// A clone of the run's value of type `T`.
+    pub fn get<T: Clone + Send + Sync + 'static>(&self) -> Option<T> {
+        lock(&self.values).get().cloned()
+    }
+
+    /// Attaches a value for the rest of the run, replacing any other of its type.
+    pub fn insert<T: Clone + Send + Sync + 'static>(&self, value: T) {
+        let _dropped_outside_the_lock = lock(&self.values).insert(value);
+    }
+
+    /// Fires when the work should stop: on an abort or a drop, and for a tool also on its timeout.
+    pub fn cancellation(&self) -> &CancellationToken {
+        &self.cancel
+    }
+
+    pub(crate) fn with_cancellation(&self, cancel: CancellationToken) -> Self {
+        Self { values: self.values.clone(), cancel }
+    }
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Context").finish_non_exhaustive()
+    }
+}
+
+/// The [`Context`] of one call, which also knows the call and can report progress.
+///
+/// `ToolContext::default()` belongs to no run, for calling a tool in a unit test.
+#[derive(Clone)]
+pub struct ToolContext {
+    pub(crate) run: Context,
+    pub(crate) call: Arc<ToolCall>,
+    pub(crate) progress: Arc<Progress>,
+    pub(crate) position: usize,
+}
+
+impl ToolContext {
+    /// The call as the model wrote it.
+    pub fn call(&self) -> &ToolCall {
+        &self.call
+    }
+
+    /// Shows progress as an event, without waiting.
+    ///
+    /// If the reader falls far behind, this call's oldest unread updates are dropped. So are
+    /// updates sent after the tool has returned.
+    pub fn update(&self, partial: impl Into<ToolOutput>) {
+        self.progress.send(self.position, partial.into());
+    }
+}
+
+impl Default for ToolContext {
+    fn default() -> Self {
+        Self {
+            run: Context::default(),
+            call: Arc::new(ToolCall::new("call", "tool", json!({}))),
+            progress: Arc::new(Progress::new(0)),
+            position: 0,
+        }
+    }
+}
+
+impl Deref for ToolContext {
+    type Target = Context;
+
+    fn deref(&self) -> &Context {
+        &self.run
+    }
+}
+
+impl fmt::Debug for ToolContext {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ToolContext").field("call", &self.call.id).finish_non_exhaustive()
+    }
+}

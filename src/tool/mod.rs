@@ -1,0 +1,89 @@
+//! Tools: what the model can call.
+
+mod access;
+mod arguments;
+mod context;
+mod function;
+mod output;
+mod progress;
+mod spec;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde_json::Value;
+
+pub use access::{Access, ExecutionMode};
+pub(crate) use arguments::parse;
+pub use context::{Context, ToolContext};
+pub use function::{FnTool, tool_fn};
+pub use output::{ToolError, ToolOutput};
+pub(crate) use progress::Progress;
+pub use spec::ToolSpec;
+pub(crate) use spec::{MAX_NAME_LEN, is_name, is_name_char};
+
+/// Something that the model can call. [`tool_fn`] makes one from a closure.
+///
+/// Each call runs in a tokio task of its own. An error, a panic or a timeout becomes an error
+/// result that the model reads, and the run goes on.
+#[async_trait]
+pub trait Tool: Send + Sync + 'static {
+    /// The name, description and schema. Read once, when the agent is built.
+    fn spec(&self) -> ToolSpec;
+
+    /// Runs one call, with arguments that match the schema.
+    ///
+    /// The future is dropped on a timeout, when the run is dropped, or a grace period after an
+    /// abort. Work that blocks its thread cannot be dropped, so give it to `spawn_blocking`.
+    async fn call(&self, arguments: Value, cx: ToolContext) -> Result<ToolOutput, ToolError>;
+
+    /// How its calls share a batch with others. Read once, when the agent is built.
+    fn execution_mode(&self) -> ExecutionMode {
+        ExecutionMode::Parallel
+    }
+
+    /// The keys that a call with these validated arguments reads and writes.
+    fn access(&self, _arguments: &Value) -> Access {
+        Access::new()
+    }
+
+    /// Whether this call has no side effects, and so may start while the model is still streaming
+    /// and be thrown away. The arguments may not have been validated yet.
+    fn is_read_only(&self, _arguments: &Value) -> bool {
+        false
+    }
+
+    /// Replaces the agent's tool timeout; `Duration::MAX` means none. Read once, when the agent is
+    /// built.
+    fn timeout(&self) -> Option<Duration> {
+        None
+    }
+}
+
+#[async_trait]
+impl<T: Tool + ?Sized> Tool for Arc<T> {
+    fn spec(&self) -> ToolSpec {
+        (**self).spec()
+    }
+
+    async fn call(&self, arguments: Value, cx: ToolContext) -> Result<ToolOutput, ToolError> {
+        (**self).call(arguments, cx).await
+    }
+
+    fn execution_mode(&self) -> ExecutionMode {
+        (**self).execution_mode()
+    }
+
+    fn access(&self, arguments: &Value) -> Access {
+        (**self).access(arguments)
+    }
+
+    fn is_read_only(&self, arguments: &Value) -> bool {
+        (**self).is_read_only(arguments)
+    }
+
+    fn timeout(&self) -> Option<Duration> {
+        (**self).timeout()
+    }
+}

@@ -1,0 +1,123 @@
+//! The transport built on reqwest.
+
+use std::convert::Infallible;
+use std::net::IpAddr;
+use std::pin::Pin;
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::{StreamExt, stream};
+use http::Uri;
+use http_body::{Body, Frame, SizeHint};
+use reqwest::{Client, ClientBuilder, redirect};
+
+use super::{HttpRequest, HttpResponse, Transport};
+use crate::error::{Error, ErrorKind};
+
+/// The default transport: reqwest with rustls. Clones share one connection pool.
+///
+/// It follows no redirects, and honours the usual proxy variables except for plain HTTP to this
+/// machine.
+#[derive(Clone, Debug, Default)]
+pub struct HttpTransport(Arc<Clients>);
+
+/// Built on first use, because reading the system's trust store takes milliseconds and a local
+/// server needs none.
+#[derive(Debug, Default)]
+struct Clients {
+    local: OnceLock<Result<Client, Error>>,
+    remote: OnceLock<Result<Client, Error>>,
+}
+
+impl HttpTransport {
+    /// A transport with a pool of its own.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Uses your own settings, such as a proxy or certificates. Redirects are turned off.
+    pub fn from_builder(builder: ClientBuilder) -> Result<Self, Error> {
+        build(builder).map(Self::from_client)
+    }
+
+    /// Shares a client that you already have, which must have been built with
+    /// `redirect::Policy::none()`: reqwest passes an `x-api-key` header on to any host that it is
+    /// redirected to.
+    pub fn from_client(client: Client) -> Self {
+        Self(Arc::new(Clients { local: Ok(client.clone()).into(), remote: Ok(client).into() }))
+    }
+
+    fn client(&self, uri: &Uri) -> Result<&Client, Error> {
+        let client = if is_local(uri) {
+            self.0.local.get_or_init(|| build(Client::builder().no_proxy().tls_certs_only([])))
+        } else {
+            self.0.remote.get_or_init(|| build(Client::builder()))
+        };
+        client.as_ref().map_err(Error::clone)
+    }
+}
+
+#[async_trait]
+impl Transport for HttpTransport {
+    async fn send(&self, request: HttpRequest) -> Result<HttpResponse, Error> {
+        let uri = request.uri().clone();
+        let failed = |error: reqwest::Error| {
+            // The rest of a URL may hold a secret.
+            let port = uri.port().map(|port| format!(":{port}")).unwrap_or_default();
+            let message = format!("could not reach {}{port}", uri.host().unwrap_or_default());
+            let kind = if error.is_builder() { ErrorKind::Config } else { ErrorKind::Network };
+            Error::new(kind, message).with_cause(error.without_url())
+        };
+        let request = request.map(|buffers| reqwest::Body::wrap(Buffers(buffers.into_iter())));
+        let response = self.client(&uri)?.execute(request.try_into().map_err(failed)?).await;
+        Ok(http::Response::from(response.map_err(failed)?).map(|body| chunks(body).boxed()))
+    }
+}
+
+fn build(builder: ClientBuilder) -> Result<Client, Error> {
+    let built = builder.redirect(redirect::Policy::none()).build();
+    built.map_err(|error| Error::config("could not set up the HTTP client").with_cause(error))
+}
+
+fn is_local(uri: &Uri) -> bool {
+    let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
+    let loopback = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+    loopback && uri.scheme() == Some(&http::uri::Scheme::HTTP)
+}
+
+fn chunks(mut body: reqwest::Body) -> impl futures::Stream<Item = Result<Bytes, Error>> {
+    stream::poll_fn(move |cx| {
+        Pin::new(&mut body)
+            .poll_frame(cx)
+            .map_ok(|frame| frame.into_data().unwrap_or_default())
+            .map_err(|error| {
+                Error::new(ErrorKind::Network, "the connection broke")
+                    .with_cause(error.without_url())
+            })
+    })
+}
+
+/// A body of known length, which hyper writes with vectored I/O.
+struct Buffers(std::vec::IntoIter<Bytes>);
+
+impl Body for Buffers {
+    type Data = Bytes;
+    type Error = Infallible;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+        Poll::Ready(self.0.next().map(|buffer| Ok(Frame::data(buffer))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.0.len() == 0
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        SizeHint::with_exact(self.0.as_slice().iter().map(|buffer| buffer.len() as u64).sum())
+    }
+}
