@@ -38,6 +38,7 @@ mod event;
 pub mod executor;
 pub mod message;
 pub mod provider;
+mod queue;
 pub mod store;
 mod sync;
 pub mod testing;

@@ -1,11 +1,13 @@
 //! One request, and the events of its reply.
 
 use std::future::poll_fn;
+use std::option;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::Poll;
 
+use futures::future::Either;
 use futures::{StreamExt, stream};
 use tokio::time::Instant;
 use tracing::Span;
@@ -17,17 +19,24 @@ use super::telemetry;
 use crate::error::{Error, ErrorKind, panic_text};
 use crate::event::Event;
 use crate::message::{AssistantMessage, Message, RetryNotice};
-use crate::provider::{Assembler, Delta, DeltaStream, Finish, Model, Options, Request};
+use crate::provider::{Assembler, Delta, Finish, Model, Options, Request, Retrying};
 
 /// After an abort, deltas that have arrived already are kept, up to this many.
 const DELTAS_AFTER_ABORT: usize = 256;
 
 /// One request's stream, over all its attempts.
-struct Source {
-    deltas: DeltaStream,
+struct Source<'a> {
+    deltas: Pin<&'a mut Deltas>,
     model: Model,
     span: Span,
-    after_abort: usize,
+    taken: usize,
+}
+
+/// The provider's stream, or the error that kept it from being asked.
+type Deltas = Either<Retrying, stream::Iter<option::IntoIter<Result<Delta, Error>>>>;
+
+fn no_deltas(error: Option<Error>) -> Deltas {
+    Either::Right(stream::iter(error.map(Err)))
 }
 
 enum Ending {
@@ -38,14 +47,15 @@ enum Ending {
 impl Driver {
     /// Asks the model, and records each attempt. Returns the last, and leaves its calls in `batch`.
     pub(super) async fn stream_reply(&mut self) -> Arc<AssistantMessage> {
-        let mut source = self.ask().await;
+        let (deltas, model, span) = self.ask().await;
+        let mut source = Source { deltas: pin!(deltas), model, span, taken: 0 };
         loop {
             let (reply, ending) = self.attempt(&mut source).await;
             let (end, retry) = match ending {
                 Ending::Restart(error, notice) => (Err(error), Some(notice)),
                 Ending::Final(end) => {
                     // The request shares the transcript, which could not grow in place beside it.
-                    source.deltas = stream::empty().boxed();
+                    source.deltas.set(no_deltas(None));
                     (end, None)
                 }
             };
@@ -84,16 +94,15 @@ impl Driver {
         message
     }
 
-    async fn ask(&mut self) -> Source {
+    async fn ask(&mut self) -> (Deltas, Model, Span) {
         let request = self.request().await;
         let (provider, config) = (self.session.state().provider.clone(), self.scope.config());
         let model = provider.model();
         let span = telemetry::request_span(config, &model, request.as_ref().ok());
         let deltas = request.and_then(|request| {
-            span.in_scope(|| shield(|| config.retry.stream(provider, request)))
+            span.in_scope(|| shield(|| config.retry.attempts(provider, request)))
         });
-        let deltas = deltas.unwrap_or_else(|error| stream::iter([Err(error)]).boxed());
-        Source { deltas, model, span, after_abort: 0 }
+        (deltas.map_or_else(|error| no_deltas(Some(error)), Either::Left), model, span)
     }
 
     async fn request(&mut self) -> Result<Request, Error> {
@@ -121,7 +130,7 @@ impl Driver {
     }
 
     /// Opens a reply and streams it up to its end. The caller must close it at once.
-    async fn attempt(&mut self, source: &mut Source) -> (Assembler, Ending) {
+    async fn attempt(&mut self, source: &mut Source<'_>) -> (Assembler, Ending) {
         let (asked, scope) = (Instant::now(), self.scope.clone());
         let mut abort = pin!(scope.abort().cancelled());
         let starts_early = Batch::starts_early(scope.config());
@@ -137,12 +146,12 @@ impl Driver {
                 }
             });
             let mut next = next.await.unwrap_or_else(|| Err(Error::cut_short()));
-            if scope.abort().is_cancelled() {
-                source.after_abort += 1;
-                let ends = matches!(next, Err(_) | Ok(Delta::End(_) | Delta::Restart { .. }));
-                if ends || source.after_abort > DELTAS_AFTER_ABORT {
-                    next = Err(Error::aborted());
-                }
+            source.taken += 1;
+            let ends = matches!(next, Err(_) | Ok(Delta::End(_) | Delta::Restart { .. }));
+            if (ends || source.taken.is_multiple_of(DELTAS_AFTER_ABORT))
+                && scope.abort().is_cancelled()
+            {
+                next = Err(Error::aborted());
             }
 
             let mut emitted = false;

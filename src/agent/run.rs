@@ -1,6 +1,5 @@
 //! A run as its caller holds it: a stream of events that can also be awaited.
 
-use std::collections::VecDeque;
 use std::fmt;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
@@ -16,6 +15,7 @@ use super::intake::Start;
 use super::{Agent, Outcome, RunError, Session};
 use crate::error::Error;
 use crate::event::Event;
+use crate::queue::Queue;
 use crate::sync::lock;
 use crate::tool::Context;
 
@@ -44,11 +44,11 @@ enum Stage<T> {
 
 /// Hands events from the loop to the run that is polling it.
 #[derive(Default)]
-pub(super) struct Outbox(Mutex<VecDeque<Event>>);
+pub(super) struct Outbox(Mutex<Queue<Event>>);
 
 impl Outbox {
     pub fn push(&self, event: Event) {
-        lock(&self.0).push_back(event);
+        lock(&self.0).push(event);
     }
 
     /// Shows an event, and goes on when the reader asks for the next.
@@ -69,7 +69,7 @@ impl Outbox {
 
     fn pop(&self) -> (Option<Event>, bool) {
         let mut events = lock(&self.0);
-        (events.pop_front(), !events.is_empty())
+        (events.pop(), !events.is_empty())
     }
 }
 
@@ -100,7 +100,7 @@ impl<T: Send + 'static> Run<T> {
     pub(super) fn refused(error: Error) -> Self {
         let failed = RunError::new(error.clone(), Vec::new());
         let end = Event::AgentEnd { messages: Vec::new(), reason: failed.outcome.reason };
-        let outbox = Arc::new(Outbox(Mutex::new([Event::AgentStart, end].into())));
+        let outbox = Arc::new(Outbox(Mutex::new(Queue::from_iter([Event::AgentStart, end]))));
         let stage = Stage::Ended(Box::new(Err(failed)));
         Self { outbox, backlog: true, stage, cx: Context::default(), refusal: Some(error) }
     }

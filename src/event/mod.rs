@@ -42,7 +42,7 @@ pub enum Event {
         /// What is new.
         update: Update,
         /// What the server has counted so far.
-        usage: Arc<Usage>,
+        usage: Usage,
     },
     /// A message is complete, and is in the transcript and the store.
     MessageEnd {

@@ -11,7 +11,7 @@ use super::json::{Brackets, Surrogates};
 use super::{Delta, Finish, Model, Prices};
 use crate::error::{Error, ErrorKind};
 use crate::event::{Event, Update};
-use crate::message::{AssistantMessage, Block, StopReason, ToolCall, Usage, millis};
+use crate::message::{AssistantMessage, Block, StopReason, ToolCall, millis};
 
 /// Charged against the size limit, so that an endless stream of nothing ends too.
 const DELTA_OVERHEAD: usize = 8;
@@ -27,7 +27,6 @@ pub(crate) struct Assembler {
     ids: HashSet<String>,
     /// Blocks before this have been looked at by `next_complete_call`.
     offered: usize,
-    usage: Arc<Usage>,
     prices: Option<Prices>,
     size: usize,
     limit: usize,
@@ -54,7 +53,6 @@ impl Assembler {
             latest: None,
             ids: HashSet::new(),
             offered: 0,
-            usage: Arc::default(),
             prices,
             size: 0,
             limit,
@@ -116,7 +114,6 @@ impl Assembler {
             Delta::Usage(mut usage) => {
                 usage.cost = usage.cost.or(self.prices.map(|prices| prices.cost(&usage)));
                 self.message.usage = usage;
-                self.usage = Arc::new(usage);
             }
             Delta::ResponseId(id) => self.message.response_id = Some(id),
             Delta::Start(_) | Delta::End(_) | Delta::Restart { .. } => {}
@@ -180,7 +177,7 @@ impl Assembler {
     }
 
     fn event(&self, update: Update) -> Event {
-        Event::MessageUpdate { update, usage: self.usage.clone() }
+        Event::MessageUpdate { update, usage: self.message.usage }
     }
 
     fn find(&self, block: usize) -> Option<usize> {

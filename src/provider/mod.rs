@@ -26,6 +26,7 @@ pub(crate) use endpoint::HistoryCache;
 pub use model::{Model, Prices};
 pub use request::{Options, Request, Thinking, ThinkingBudgets};
 pub use retry::RetryPolicy;
+pub(crate) use retry::Retrying;
 
 /// The largest reply, event or tool result that is accepted by default.
 pub(crate) const DEFAULT_MAX_MESSAGE_BYTES: usize = 32 << 20;

@@ -47,8 +47,12 @@ impl RetryPolicy {
     ///
     /// An agent does this for every request; call it to ask a provider directly.
     pub fn stream(self, provider: Arc<dyn Provider>, request: Request) -> DeltaStream {
+        self.attempts(provider, request).boxed()
+    }
+
+    pub(crate) fn attempts(self, provider: Arc<dyn Provider>, request: Request) -> Retrying {
         let state = State::Streaming(provider.stream(request.clone()));
-        Retrying { policy: self, provider, request, retries: 0, state }.boxed()
+        Retrying { policy: self, provider, request, retries: 0, state }
     }
 
     fn plan(&self, error: &Error, retries: u32) -> Result<RetryNotice, Error> {
@@ -73,7 +77,7 @@ impl RetryPolicy {
 }
 
 #[pin_project]
-struct Retrying {
+pub(crate) struct Retrying {
     policy: RetryPolicy,
     provider: Arc<dyn Provider>,
     request: Request,

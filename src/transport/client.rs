@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::net::IpAddr;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 
@@ -72,7 +72,7 @@ impl Transport for HttpTransport {
         };
         let request = request.map(|buffers| reqwest::Body::wrap(Buffers(buffers.into_iter())));
         let response = self.client(&uri)?.execute(request.try_into().map_err(failed)?).await;
-        Ok(http::Response::from(response.map_err(failed)?).map(|body| chunks(body).boxed()))
+        response.map(convert).map_err(failed)
     }
 }
 
@@ -87,16 +87,18 @@ fn is_local(uri: &Uri) -> bool {
     loopback && uri.scheme() == Some(&http::uri::Scheme::HTTP)
 }
 
-fn chunks(mut body: reqwest::Body) -> impl futures::Stream<Item = Result<Bytes, Error>> {
-    stream::poll_fn(move |cx| {
-        Pin::new(&mut body)
-            .poll_frame(cx)
-            .map_ok(|frame| frame.into_data().unwrap_or_default())
-            .map_err(|error| {
-                Error::new(ErrorKind::Network, "the connection broke")
-                    .with_cause(error.without_url())
-            })
-    })
+/// Not `http::Response::from`, which would put the body in another box.
+fn convert(mut response: reqwest::Response) -> HttpResponse {
+    let (status, headers) = (response.status(), std::mem::take(response.headers_mut()));
+    let broke = |error: reqwest::Error| {
+        Error::new(ErrorKind::Network, "the connection broke").with_cause(error.without_url())
+    };
+    let chunks = stream::poll_fn(move |cx| {
+        pin!(response.chunk()).poll(cx).map(|chunk| chunk.map_err(broke).transpose())
+    });
+    let mut converted = HttpResponse::new(chunks.boxed());
+    (*converted.status_mut(), *converted.headers_mut()) = (status, headers);
+    converted
 }
 
 /// A body of known length, which hyper writes with vectored I/O.

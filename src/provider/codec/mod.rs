@@ -6,7 +6,6 @@ mod failure;
 mod write;
 
 use std::borrow::Cow;
-use std::collections::VecDeque;
 use std::fmt::Debug;
 
 use serde_json::{Map, Value};
@@ -15,7 +14,7 @@ use super::repair::{IdRule, Part};
 use super::{Delta, Request};
 use crate::error::Error;
 use crate::message::{Content, ToolResultMessage};
-use crate::transport::SseEvent;
+use crate::queue::Queue;
 pub(super) use anthropic::AnthropicMessages;
 pub use anthropic::ThinkingStyle;
 pub(super) use chat::ChatCompletions;
@@ -82,7 +81,7 @@ pub(super) trait Codec: Debug + Send + Sync {
 /// Turns one reply's events into deltas.
 pub(super) trait Decoder: Send {
     /// Adds an event's deltas to `out`. After [`DecodeError::Json`] nothing has changed.
-    fn event(&mut self, event: SseEvent<'_>, out: &mut VecDeque<Delta>) -> Result<(), DecodeError>;
+    fn event(&mut self, name: &str, data: &str, out: &mut Queue<Delta>) -> Result<(), DecodeError>;
 
     /// Whether the reply is complete even if no further event comes.
     fn may_end(&self) -> bool {
@@ -90,7 +89,7 @@ pub(super) trait Decoder: Send {
     }
 
     /// Adds the last deltas of a reply that [may end](Self::may_end).
-    fn end(&mut self, _out: &mut VecDeque<Delta>) {}
+    fn end(&mut self, _out: &mut Queue<Delta>) {}
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -4,6 +4,7 @@ mod body;
 mod key;
 mod reply;
 mod send;
+mod silence;
 mod vendor;
 
 use std::fmt;

@@ -1,6 +1,5 @@
 //! A response body as a stream of deltas.
 
-use std::collections::VecDeque;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -8,17 +7,19 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::stream::{self, BoxStream};
-use futures::{FutureExt, Stream, StreamExt};
+use futures::{Stream, StreamExt};
 use secrecy::SecretString;
-use tokio::time::{Sleep, sleep, timeout};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::Config;
 use super::send::LONGEST_ERROR_BODY;
+use super::silence::Silence;
 use crate::error::{Error, ErrorKind};
 use crate::provider::Delta;
 use crate::provider::codec::{DecodeError, Decoder, classify};
 use crate::provider::json::Surrogates;
+use crate::queue::Queue;
 use crate::transport::{HttpResponse, SseEvent, SseParser};
 
 /// How long to wait for usage after the stop reason, and for the body's end after the last event.
@@ -33,14 +34,15 @@ pub(super) struct Reply {
     events: SseParser,
     decoder: Box<dyn Decoder>,
     surrogates: Surrogates,
-    ready: VecDeque<Delta>,
+    ready: Queue<Delta>,
     state: State,
     /// The body's first bytes, kept until they prove to be an event stream.
     opening: Option<Vec<u8>>,
     /// Bytes since the last delta, which bounds a body that never says anything.
     fruitless: usize,
-    silence: Pin<Box<Sleep>>,
-    waiting: bool,
+    silence: Silence,
+    /// Deltas since we last had to wait, when the loop would have noticed an abort by itself.
+    unchecked: usize,
 }
 
 enum State {
@@ -66,12 +68,12 @@ impl Reply {
             events: SseParser::new(config.max_event_bytes),
             decoder: config.vendor.codec.decoder(),
             surrogates: Surrogates::default(),
-            ready: [Delta::Start(config.model.clone())].into(),
+            ready: Queue::from_iter([Delta::Start(config.model.clone())]),
             state: State::Reading,
             opening: Some(Vec::new()),
             fruitless: 0,
-            silence: Box::pin(sleep(config.idle_timeout)),
-            waiting: false,
+            silence: Silence::default(),
+            unchecked: 0,
             config,
         }
     }
@@ -80,7 +82,7 @@ impl Reply {
     fn advance(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         if let Some(event) = self.events.next_event()? {
             self.opening = None;
-            let decoded = decode(&mut *self.decoder, event, &mut self.surrogates, &mut self.ready);
+            let decoded = decode(&mut *self.decoder, &event, &mut self.surrogates, &mut self.ready);
             return Poll::Ready(match decoded {
                 // The body ended in the middle of this event.
                 Err(DecodeError::Json(_)) if matches!(self.state, State::Draining(_)) => Ok(()),
@@ -106,20 +108,15 @@ impl Reply {
         Poll::Ready(Ok(()))
     }
 
-    /// The clock runs only while we wait, so a slow reader is never taken for a silent server.
     fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes, Error>>> {
         if let Poll::Ready(chunk) = self.body.poll_next_unpin(cx) {
-            self.waiting = false;
+            self.silence.broken();
             return Poll::Ready(chunk);
         }
-        if !std::mem::replace(&mut self.waiting, true) {
-            let idle = self.config.idle_timeout;
-            let patience = if self.decoder.may_end() { idle.min(LINGER) } else { idle };
-            if let Some(deadline) = tokio::time::Instant::now().checked_add(patience) {
-                self.silence.as_mut().reset(deadline);
-            }
-        }
-        self.silence.poll_unpin(cx).map(|()| Some(Err(self.config.silence())))
+        self.unchecked = 0;
+        let idle = self.config.idle_timeout;
+        let patience = if self.decoder.may_end() { idle.min(LINGER) } else { idle };
+        self.silence.poll_longer_than(patience, cx).map(|()| Some(Err(self.config.silence())))
     }
 
     fn take_chunk(&mut self, chunk: Bytes) -> Result<(), Error> {
@@ -129,11 +126,11 @@ impl Reply {
                 format!("the server sent {} bytes without adding to the reply", self.fruitless);
             return Err(Error::new(ErrorKind::TooLarge, message));
         }
-        self.events.push(chunk.clone());
         if let Some(opening) = &mut self.opening {
             opening
                 .extend_from_slice(&chunk[..chunk.len().min(LONGEST_ERROR_BODY - opening.len())]);
         }
+        self.events.push(chunk);
         Ok(())
     }
 
@@ -174,13 +171,14 @@ impl Stream for Reply {
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let this = &mut *self;
-        if !matches!(this.state, State::Done) && this.cancel.is_cancelled() {
-            this.ready.clear();
-            this.state = State::Failed(Error::aborted());
-        }
         loop {
-            if let Some(delta) = this.ready.pop_front() {
+            if let Some(delta) = this.ready.pop() {
                 this.fruitless = 0;
+                this.unchecked += 1;
+                if this.unchecked > 1 && this.cancel.is_cancelled() {
+                    (this.ready, this.state) = (Queue::default(), State::Failed(Error::aborted()));
+                    continue;
+                }
                 if let Delta::End(_) = delta {
                     this.release_connection();
                     this.state = State::Done;
@@ -206,16 +204,16 @@ impl Stream for Reply {
 
 fn decode(
     decoder: &mut dyn Decoder,
-    event: SseEvent<'_>,
+    event: &SseEvent<'_>,
     surrogates: &mut Surrogates,
-    out: &mut VecDeque<Delta>,
+    out: &mut Queue<Delta>,
 ) -> Result<(), DecodeError> {
     if event.data.trim_ascii_start().is_empty() {
         return Ok(());
     }
-    match decoder.event(event, out) {
-        Err(DecodeError::Json(error)) => match surrogates.mend(event.data) {
-            Some(data) => decoder.event(SseEvent { data: &data, ..event }, out),
+    match decoder.event(&event.name, &event.data, out) {
+        Err(DecodeError::Json(error)) => match surrogates.mend(&event.data) {
+            Some(data) => decoder.event(&event.name, &data, out),
             None => Err(error.into()),
         },
         other => other,

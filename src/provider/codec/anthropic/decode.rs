@@ -1,6 +1,6 @@
 //! Anthropic Messages: from events to deltas.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -10,7 +10,7 @@ use crate::message::Usage;
 use crate::provider::codec::{DecodeError, Decoder, failure, update_counts};
 use crate::provider::json::Loose;
 use crate::provider::{Delta, Finish};
-use crate::transport::SseEvent;
+use crate::queue::Queue;
 
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
@@ -63,13 +63,13 @@ enum Special {
 }
 
 impl Decoder for MessagesDecoder {
-    fn event(&mut self, event: SseEvent<'_>, out: &mut VecDeque<Delta>) -> Result<(), DecodeError> {
-        let frame: Frame = match serde_json::from_str(event.data) {
+    fn event(&mut self, name: &str, data: &str, out: &mut Queue<Delta>) -> Result<(), DecodeError> {
+        let frame: Frame = match serde_json::from_str(data) {
             Ok(frame) => frame,
-            Err(error) => return skip_if_unknown(event, error),
+            Err(error) => return skip_if_unknown(name, data, error),
         };
         let block = frame.index.unwrap_or_default();
-        match frame.r#type.as_str().unwrap_or(event.name) {
+        match frame.r#type.as_str().unwrap_or(name) {
             "content_block_delta" => self.change(block, frame.delta.unwrap_or_default(), out),
             "content_block_start" => {
                 self.open(block, *frame.content_block.unwrap_or_default(), out)
@@ -88,9 +88,9 @@ impl Decoder for MessagesDecoder {
             "message_stop" => {
                 let unclosed: Vec<_> = self.special.keys().copied().collect();
                 unclosed.into_iter().for_each(|block| self.close(block, out));
-                out.push_back(Delta::End(finish(self.stop_reason.as_deref().unwrap_or_default())?));
+                out.push(Delta::End(finish(self.stop_reason.as_deref().unwrap_or_default())?));
             }
-            "error" => return Err(failure::in_event(event.data).into()),
+            "error" => return Err(failure::in_event(data).into()),
             _ => {}
         }
         Ok(())
@@ -98,7 +98,7 @@ impl Decoder for MessagesDecoder {
 }
 
 impl MessagesDecoder {
-    fn open(&mut self, block: usize, opening: Opening<'_>, out: &mut VecDeque<Delta>) {
+    fn open(&mut self, block: usize, opening: Opening<'_>, out: &mut Queue<Delta>) {
         let Opening { r#type, id, name, input, text, thinking, signature, data } = opening;
         // Some servers number every block alike.
         self.close(block, out);
@@ -111,7 +111,7 @@ impl MessagesDecoder {
             }
             "tool_use" => {
                 let [id, name] = [id, name].map(|field| field.into_string().unwrap_or_default());
-                out.push_back(Delta::ToolCall { block, id, name });
+                out.push(Delta::ToolCall { block, id, name });
                 let input = input.into_string().filter(|input| input != "{}");
                 self.special.extend(input.map(|input| (block, Special::Input(input))));
             }
@@ -119,38 +119,38 @@ impl MessagesDecoder {
         }
     }
 
-    fn change(&mut self, block: usize, change: Change<'_>, out: &mut VecDeque<Delta>) {
+    fn change(&mut self, block: usize, change: Change<'_>, out: &mut Queue<Delta>) {
         if let Some(Special::Unknown) = self.special.get(&block) {
             return;
         }
         if let Some(text) = change.text.into_string() {
-            out.push_back(Delta::Text { block, text });
+            out.push(Delta::Text { block, text });
         }
         if let Some(json) = change.partial_json.into_string() {
             if !self.special.is_empty() {
                 self.special.remove(&block);
             }
-            out.push_back(Delta::Arguments { block, json });
+            out.push(Delta::Arguments { block, json });
         }
         if let Some(text) = change.thinking.into_string() {
-            out.push_back(Delta::Thinking { block, text });
+            out.push(Delta::Thinking { block, text });
         }
         if let Some(piece) = change.signature.as_str() {
             let signature = self.signatures.entry(block).or_default();
             signature.push_str(piece);
-            out.push_back(Delta::Signature { block, signature: signature.clone() });
+            out.push(Delta::Signature { block, signature: signature.clone() });
         }
     }
 
-    fn close(&mut self, block: usize, out: &mut VecDeque<Delta>) {
+    fn close(&mut self, block: usize, out: &mut Queue<Delta>) {
         if let Some(Special::Input(json)) = self.special.remove(&block) {
-            out.push_back(Delta::Arguments { block, json });
+            out.push(Delta::Arguments { block, json });
         }
         self.signatures.remove(&block);
-        out.push_back(Delta::BlockEnd { block });
+        out.push(Delta::BlockEnd { block });
     }
 
-    fn count(&mut self, json: &Value, out: &mut VecDeque<Delta>) {
+    fn count(&mut self, json: &Value, out: &mut Queue<Delta>) {
         let usage = &mut self.usage;
         update_counts([
             (&mut usage.input, &json["input_tokens"]),
@@ -164,10 +164,10 @@ impl MessagesDecoder {
 }
 
 /// An event that we do not know may hold anything, but one that we do know must parse.
-fn skip_if_unknown(event: SseEvent<'_>, error: serde_json::Error) -> Result<(), DecodeError> {
-    let json: Value = serde_json::from_str(event.data).unwrap_or_default();
-    match json["type"].as_str().unwrap_or(event.name) {
-        "error" => Err(failure::in_event(event.data).into()),
+fn skip_if_unknown(name: &str, data: &str, error: serde_json::Error) -> Result<(), DecodeError> {
+    let json: Value = serde_json::from_str(data).unwrap_or_default();
+    match json["type"].as_str().unwrap_or(name) {
+        "error" => Err(failure::in_event(data).into()),
         kind if kind.starts_with("message") || kind.starts_with("content_block") => {
             Err(error.into())
         }

@@ -1,72 +1,26 @@
 //! Chat Completions: from chunks to deltas.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 
-use serde::Deserialize;
 use serde_json::Value;
 
+use super::chunk::{Change, Chunk, Fragment, Function, text};
+use super::shape::{Piece, Shapes};
 use super::{IN_CONTENT, REASONING_FIELDS};
 use crate::error::Error;
 use crate::message::Usage;
 use crate::provider::codec::{DecodeError, Decoder, failure, update_counts};
-use crate::provider::json::{Brackets, Loose, first};
+use crate::provider::json::{Brackets, Loose};
 use crate::provider::{Delta, Finish};
-use crate::transport::SseEvent;
+use crate::queue::Queue;
 
 const THINKING_BLOCK: usize = 0;
 const TEXT_BLOCK: usize = 1;
 const FIRST_CALL_BLOCK: usize = 2;
 
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-struct Chunk<'a> {
-    id: Loose<'a>,
-    #[serde(deserialize_with = "first")]
-    choices: Option<Choice<'a>>,
-    usage: Option<Box<Value>>,
-    error: Loose<'a>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-struct Choice<'a> {
-    delta: Option<Change<'a>>,
-    finish_reason: Loose<'a>,
-    usage: Option<Box<Value>>,
-    error: Loose<'a>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-struct Change<'a> {
-    content: Loose<'a>,
-    refusal: Loose<'a>,
-    reasoning_content: Loose<'a>,
-    reasoning: Loose<'a>,
-    reasoning_text: Loose<'a>,
-    reasoning_details: Option<Vec<Value>>,
-    tool_calls: Option<Vec<Option<Fragment<'a>>>>,
-    function_call: Option<Box<Function<'a>>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-struct Fragment<'a> {
-    index: Option<i64>,
-    id: Loose<'a>,
-    function: Option<Function<'a>>,
-    extra_content: Loose<'a>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-struct Function<'a> {
-    name: Loose<'a>,
-    arguments: Loose<'a>,
-}
-
 #[derive(Default)]
 pub(super) struct ChatDecoder {
+    shapes: Shapes,
     has_id: bool,
     calls: Vec<Call>,
     by_index: HashMap<i64, usize>,
@@ -93,37 +47,40 @@ struct Counts {
 }
 
 impl Decoder for ChatDecoder {
-    fn event(&mut self, event: SseEvent<'_>, out: &mut VecDeque<Delta>) -> Result<(), DecodeError> {
-        if event.data.trim_ascii() == "[DONE]" {
+    fn event(&mut self, name: &str, data: &str, out: &mut Queue<Delta>) -> Result<(), DecodeError> {
+        if data.trim_ascii() == "[DONE]" {
             self.finish.ok_or_else(Error::cut_short)?;
             self.end(out);
             return Ok(());
         }
-        if event.name == "error" {
-            return Err(failure::in_event(event.data).into());
+        if name == "error" {
+            return Err(failure::in_event(data).into());
         }
-        let chunk: Chunk = match serde_json::from_str(event.data) {
+        if let Some((piece, text)) = self.shapes.read(data) {
+            self.piece(piece, text, out);
+            return Ok(());
+        }
+        let chunk: Chunk = match serde_json::from_str(data) {
             // A named event that is no chunk is a gateway's own, such as a ping.
-            Err(_) if event.name != "message" && !event.data.contains("choices") => return Ok(()),
+            Err(_) if name != "message" && !data.contains("choices") => return Ok(()),
             chunk => chunk?,
         };
-        if !self.has_id
-            && let Some(id) = chunk.id.into_string()
-        {
+        self.shapes.learn(data, &chunk);
+        if let Some(id) = text(&chunk.id).filter(|_| !self.has_id) {
             self.has_id = true;
-            out.push_back(Delta::ResponseId(id));
+            out.push(Delta::ResponseId(id.into()));
         }
         let choice = chunk.choices.unwrap_or_default();
         if let Some(change) = choice.delta {
             self.change(change, out);
         }
         if let Some(usage) = chunk.usage.or(choice.usage) {
-            out.push_back(Delta::Usage(self.counts.update(&usage)));
+            out.push(Delta::Usage(self.counts.update(&usage)));
         }
-        if let Some(error) = chunk.error.into_json().or_else(|| choice.error.into_json()) {
+        if let Some(error) = chunk.error.or(choice.error).and_then(|error| error.into_json()) {
             return Err(failure::in_stream(&error).into());
         }
-        if let Some(reason) = choice.finish_reason.as_str() {
+        if let Some(reason) = text(&choice.finish_reason) {
             // Some gateways follow the real reason with a plain `stop`.
             self.finish =
                 self.finish.filter(|&first| first == Finish::Length).or(Some(finish(reason)?));
@@ -135,33 +92,47 @@ impl Decoder for ChatDecoder {
         self.finish.is_some()
     }
 
-    fn end(&mut self, out: &mut VecDeque<Delta>) {
+    fn end(&mut self, out: &mut Queue<Delta>) {
         if !self.reasoning_details.is_empty() {
             let signature = Value::Array(std::mem::take(&mut self.reasoning_details)).to_string();
-            out.push_back(Delta::Signature { block: THINKING_BLOCK, signature });
+            out.push(Delta::Signature { block: THINKING_BLOCK, signature });
         }
         out.extend(self.finish.map(Delta::End));
     }
 }
 
 impl ChatDecoder {
-    fn change(&mut self, change: Change<'_>, out: &mut VecDeque<Delta>) {
+    fn piece(&mut self, piece: Piece, text: String, out: &mut Queue<Delta>) {
+        match piece {
+            Piece::Content => out.push(Delta::Text { block: TEXT_BLOCK, text }),
+            Piece::Reasoning(field) => self.think(text, field, out),
+            Piece::Arguments(index) => {
+                let function = Some(Function { name: None, arguments: Loose::Text(text.into()) });
+                self.fragment(
+                    Fragment { index: Some(index), function, ..Fragment::default() },
+                    out,
+                );
+            }
+        }
+    }
+
+    fn change(&mut self, change: Change<'_>, out: &mut Queue<Delta>) {
         // Where several of these fields come at once, they repeat one thought.
         let thoughts = [&change.reasoning_content, &change.reasoning, &change.reasoning_text];
         let thought = thoughts
             .into_iter()
             .zip(REASONING_FIELDS)
-            .find_map(|(text, field)| Some((text.as_str()?, field)));
+            .find_map(|(thought, field)| Some((text(thought)?, field)));
         if let Some((text, field)) = thought {
             self.think(text, field, out);
         }
-        for detail in change.reasoning_details.into_iter().flatten() {
+        for detail in change.reasoning_details.iter().filter_map(|list| list.as_array()).flatten() {
             if let (None, Some(text)) =
                 (thought, detail["text"].as_str().or(detail["summary"].as_str()))
             {
                 self.think(text, "reasoning", out);
             }
-            self.keep_detail(detail);
+            self.keep_detail(detail.clone());
         }
         match change.content {
             Loose::Other(parts) => self.parts(&parts, false, out),
@@ -169,8 +140,8 @@ impl ChatDecoder {
                 out.extend(text.into_string().map(|text| Delta::Text { block: TEXT_BLOCK, text }))
             }
         }
-        if let Some(text) = change.refusal.as_str() {
-            out.push_back(Delta::Text { block: TEXT_BLOCK, text: text.into() });
+        if let Some(text) = text(&change.refusal) {
+            out.push(Delta::Text { block: TEXT_BLOCK, text: text.into() });
         }
         for fragment in change.tool_calls.into_iter().flatten().flatten() {
             self.fragment(fragment, out);
@@ -180,14 +151,14 @@ impl ChatDecoder {
         }
     }
 
-    fn think(&mut self, text: &str, came_as: &str, out: &mut VecDeque<Delta>) {
-        out.push_back(Delta::Thinking { block: THINKING_BLOCK, text: text.into() });
+    fn think(&mut self, text: impl Into<String>, came_as: &str, out: &mut Queue<Delta>) {
+        out.push(Delta::Thinking { block: THINKING_BLOCK, text: text.into() });
         if !std::mem::replace(&mut self.thinks, true) {
-            out.push_back(Delta::Signature { block: THINKING_BLOCK, signature: came_as.into() });
+            out.push(Delta::Signature { block: THINKING_BLOCK, signature: came_as.into() });
         }
     }
 
-    fn parts(&mut self, part: &Value, thinking: bool, out: &mut VecDeque<Delta>) {
+    fn parts(&mut self, part: &Value, thinking: bool, out: &mut Queue<Delta>) {
         match part {
             Value::Array(parts) => parts.iter().for_each(|part| self.parts(part, thinking, out)),
             Value::Object(_) if part["type"] == "thinking" => {
@@ -196,9 +167,7 @@ impl ChatDecoder {
             Value::Object(_) => self.parts(&part["text"], thinking, out),
             Value::String(text) if text.is_empty() => {}
             Value::String(text) if thinking => self.think(text, IN_CONTENT, out),
-            Value::String(text) => {
-                out.push_back(Delta::Text { block: TEXT_BLOCK, text: text.clone() })
-            }
+            Value::String(text) => out.push(Delta::Text { block: TEXT_BLOCK, text: text.clone() }),
             _ => {}
         }
     }
@@ -228,11 +197,11 @@ impl ChatDecoder {
         }
     }
 
-    fn fragment(&mut self, fragment: Fragment<'_>, out: &mut VecDeque<Delta>) {
+    fn fragment(&mut self, fragment: Fragment<'_>, out: &mut Queue<Delta>) {
         let Function { name, arguments } = fragment.function.unwrap_or_default();
-        let (id, name, json) = (fragment.id.as_str(), name.as_str(), arguments.into_string());
+        let (id, name, json) = (text(&fragment.id), text(&name), arguments.into_string());
         let found = self.route(fragment.index, id, name, json.as_deref());
-        let signature = fragment.extra_content.into_string();
+        let signature = fragment.extra_content.and_then(|extra| extra.into_string());
         if found.is_none() && id.or(name).or(json.as_deref()).is_none() {
             return;
         }
@@ -245,12 +214,12 @@ impl ChatDecoder {
         let (call, block) = (&mut self.calls[position], FIRST_CALL_BLOCK + position);
         if found.is_none() || (call.name.is_empty() && name.is_some()) {
             call.name = name.unwrap_or_default().into();
-            out.push_back(Delta::ToolCall { block, id: call.id.clone(), name: call.name.clone() });
+            out.push(Delta::ToolCall { block, id: call.id.clone(), name: call.name.clone() });
         }
         if let Some(json) = json {
             call.has_arguments = true;
             call.arguments.feed(&json);
-            out.push_back(Delta::Arguments { block, json });
+            out.push(Delta::Arguments { block, json });
         }
         out.extend(signature.map(|signature| Delta::Signature { block, signature }));
     }

@@ -3,7 +3,9 @@
 //! A thinking block's signature says how its text came, so that it can go back the same way: the
 //! name of the field, or the JSON list that came as `reasoning_details`.
 
+mod chunk;
 mod decode;
+mod shape;
 
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
