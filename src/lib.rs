@@ -68,3 +68,23 @@ pub use {
     serde_json::{Value, json},
     tokio_util::sync::CancellationToken,
 };
+
+/// Compiles and runs the code in the README and the guides.
+#[cfg(all(doctest, feature = "full"))]
+mod guides {
+    macro_rules! guides {
+        ($($name:ident: $path:literal,)*) => {$(
+            #[doc = include_str!($path)]
+            mod $name {}
+        )*};
+    }
+
+    guides! {
+        readme: "../README.md",
+        sessions: "../docs/sessions.md",
+        tools: "../docs/tools.md",
+        hooks: "../docs/hooks.md",
+        providers: "../docs/providers.md",
+        testing: "../docs/testing.md",
+    }
+}

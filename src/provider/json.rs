@@ -148,12 +148,20 @@ pub(super) struct Brackets {
 
 impl Brackets {
     pub fn feed(&mut self, piece: &str) {
-        for byte in piece.bytes() {
-            if self.in_string {
-                self.in_string = self.escaped || byte != b'"';
-                self.escaped = !self.escaped && byte == b'\\';
+        let mut rest = piece.as_bytes();
+        while let Some((&byte, after)) = rest.split_first() {
+            if std::mem::take(&mut self.escaped) {
+                rest = after;
                 continue;
             }
+            if self.in_string {
+                let Some(at) = memchr::memchr2(b'"', b'\\', rest) else { return };
+                self.escaped = rest[at] == b'\\';
+                self.in_string = self.escaped;
+                rest = &rest[at + 1..];
+                continue;
+            }
+            rest = after;
             match byte {
                 b'"' => self.in_string = true,
                 b'{' | b'[' => self.depth += 1,

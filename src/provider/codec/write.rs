@@ -1,6 +1,10 @@
 //! Writes request JSON straight to bytes, with no tree in between.
 
+use std::io;
+
 use serde::Serialize;
+use serde_json::ser::{CharEscape, CompactFormatter, Formatter};
+use serde_json::{Serializer, Value};
 
 /// The format's own punctuation goes in `raw`; everything from outside goes through `json`.
 pub(super) trait WriteJson: Sized {
@@ -9,9 +13,7 @@ pub(super) trait WriteJson: Sized {
     fn json(&mut self, value: &(impl Serialize + ?Sized)) -> &mut Self;
 
     /// Writes a string that holds `value` as JSON.
-    fn json_as_text(&mut self, value: &serde_json::Value) -> &mut Self {
-        self.json(&serde_json::to_string(value).unwrap_or_default())
-    }
+    fn json_as_text(&mut self, value: &Value) -> &mut Self;
 
     /// Writes `[`, the items with commas between them, and `]`.
     fn list<T>(
@@ -37,5 +39,36 @@ impl WriteJson for Vec<u8> {
         let written = serde_json::to_writer(&mut *self, value);
         debug_assert!(written.is_ok(), "strings and JSON values always serialise");
         self
+    }
+
+    fn json_as_text(&mut self, value: &Value) -> &mut Self {
+        let written =
+            value.serialize(&mut Serializer::with_formatter(self.raw("\""), InsideString));
+        debug_assert!(written.is_ok(), "JSON values always serialise");
+        self.raw("\"")
+    }
+}
+
+/// Escapes JSON a second time as it is written, which saves a pass over large arguments.
+struct InsideString;
+
+impl Formatter for InsideString {
+    fn begin_string<W: io::Write + ?Sized>(&mut self, out: &mut W) -> io::Result<()> {
+        out.write_all(br#"\""#)
+    }
+
+    fn end_string<W: io::Write + ?Sized>(&mut self, out: &mut W) -> io::Result<()> {
+        self.begin_string(out)
+    }
+
+    fn write_char_escape<W: io::Write + ?Sized>(
+        &mut self,
+        out: &mut W,
+        escape: CharEscape,
+    ) -> io::Result<()> {
+        // The escape's backslash needs an escape itself, and so does a quote or backslash after it.
+        let twice = matches!(escape, CharEscape::Quote | CharEscape::ReverseSolidus);
+        out.write_all(if twice { br"\\" } else { br"\" })?;
+        CompactFormatter.write_char_escape(out, escape)
     }
 }

@@ -143,16 +143,15 @@ impl Reply {
         let opening = self.opening.take().unwrap_or_default();
         let opening = String::from_utf8_lossy(&opening);
         let is_framing = |line: &str| {
-            line.trim().is_empty()
-                || [":", "event", "id:", "retry:", "data"]
-                    .iter()
-                    .any(|field| line.starts_with(field))
+            let fields = [":", "data:", "event:", "id:", "retry:"];
+            fields.iter().any(|field| line.starts_with(field) || field.starts_with(line.trim()))
         };
         Err(match broke {
-            _ if !opening.lines().all(is_framing) && broke.is_none() => {
-                classify(self.status, &http::HeaderMap::new(), &opening)
+            Some(error) => error,
+            None if opening.trim_start_matches('\u{feff}').lines().all(is_framing) => {
+                Error::cut_short()
             }
-            broke => broke.unwrap_or_else(Error::cut_short),
+            None => classify(self.status, &http::HeaderMap::new(), &opening),
         })
     }
 

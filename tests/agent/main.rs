@@ -1,0 +1,15 @@
+//! The agent's behaviour through its public API, on the scripted model and tokio's paused clock.
+
+mod arguments;
+mod early_start;
+mod executor;
+mod hooks;
+mod json;
+mod mocks;
+mod promises;
+mod retry;
+mod sessions;
+mod store;
+mod support;
+mod tools;
+mod typed;

@@ -1,0 +1,106 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use pi_agent::store::{Entry, MemoryStore, Store};
+
+use crate::support::*;
+
+/// Takes a while over each write, and fails once it has made `room` of them.
+struct Disk {
+    kept: MemoryStore,
+    room: AtomicUsize,
+}
+
+fn disk(room: usize) -> Arc<Disk> {
+    Arc::new(Disk { kept: MemoryStore::new(), room: room.into() })
+}
+
+#[async_trait]
+impl Store for Disk {
+    async fn load(&self, id: &str) -> Result<Vec<Entry>, BoxError> {
+        self.kept.load(id).await
+    }
+
+    async fn append(&self, id: &str, position: usize, entries: &[Entry]) -> Result<(), BoxError> {
+        self.room
+            .fetch_update(Relaxed, Relaxed, |room| room.checked_sub(1))
+            .map_err(|_| "disk full")?;
+        sleep(ms(5)).await;
+        self.kept.append(id, position, entries).await?;
+        sleep(ms(5)).await;
+        Ok(())
+    }
+}
+
+fn agent(store: impl Store) -> Agent {
+    once(naps([("nap", 100)])).tool(napper("nap")).store(store).build().unwrap()
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_message_is_stored_before_its_end_event_and_the_conversation_opens_again() {
+    let disk = disk(99);
+    let session = agent(disk.clone()).session();
+    let mut run = session.prompt("go");
+    while let Some(event) = run.next().await {
+        if let Event::MessageEnd { message } = event {
+            assert_eq!(
+                disk.load(session.id()).await.unwrap().pop(),
+                Some(Entry::Message { message })
+            );
+        }
+    }
+    let reopen = async || agent(disk.clone()).open(session.id()).await.unwrap().messages();
+    assert_eq!(reopen().await, session.messages());
+    session.reset().unwrap();
+    session.append(["fresh"]).unwrap();
+    session.flush().await.unwrap();
+    assert_eq!(texts(&reopen().await), ["fresh"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_full_store_stops_the_run_before_any_tool_and_loses_nothing() {
+    let disk = disk(1);
+    let session = agent(disk.clone()).open("c").await.unwrap();
+    let failed = session.prompt("go").await.unwrap_err();
+    assert_eq!(failed.kind(), ErrorKind::Store);
+    assert_has(&failed, "disk full");
+    assert_has(&results(&failed.outcome.messages)[0].1, "Not run");
+
+    disk.room.store(99, Relaxed);
+    session.resume().await.unwrap();
+    assert_eq!(agent(disk).open("c").await.unwrap().messages(), session.messages());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_run_dropped_at_any_moment_is_stored_exactly_once() {
+    for moment in (1..140).step_by(3) {
+        for flush in [true, false] {
+            let disk = disk(99);
+            let session = agent(disk.clone()).open("c").await.unwrap();
+            read_for(&mut session.prompt("go"), moment).await;
+            let messages = session.messages();
+            if flush {
+                session.flush().await.unwrap();
+            } else {
+                drop(session);
+                sleep(ms(100)).await;
+            }
+            let expected: Vec<_> =
+                messages.into_iter().map(|message| Entry::Message { message }).collect();
+            assert_eq!(disk.load("c").await.unwrap(), expected, "dropped at {moment} ms");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_left_open_by_a_crash_are_answered_and_a_second_writer_is_refused() {
+    let store = MemoryStore::new();
+    let first = agent(store.clone()).open("c").await.unwrap();
+    let mut run = first.prompt("go");
+    read_for(&mut run, 50).await;
+
+    let second = agent(store.clone()).open("c").await.unwrap();
+    assert_has(&results(&second.messages())[0].1, "interrupted");
+    second.flush().await.unwrap();
+    assert_has(run.await.unwrap_err(), "another writer");
+}

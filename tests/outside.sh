@@ -1,0 +1,12 @@
+#!/usr/bin/env bash
+# Runs the ignored tests, after installing and starting the outside programs that they need.
+# Needs Linux, micromamba, python3 with venv, curl and flock. The first run downloads about 1 GB.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+port=$(python3 -c 'import socket; s = socket.socket(); s.bind(("127.0.0.1", 0)); print(s.getsockname()[1])')
+started=$(tests/live-model/start.sh "$port")
+server=$(sed -n 's/^PID=//p' <<<"$started")
+trap 'kill "$server"' EXIT
+
+LIVE_MODEL_URL=http://127.0.0.1:$port cargo test --features full --tests -- --ignored --test-threads 1
