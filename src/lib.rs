@@ -37,13 +37,21 @@ mod error;
 mod event;
 pub mod executor;
 pub mod message;
+#[cfg(feature = "workspace")]
+mod process;
 pub mod provider;
 mod queue;
+#[cfg(feature = "resources")]
+pub mod resources;
+#[cfg(feature = "stdio")]
+pub mod stdio;
 pub mod store;
 mod sync;
 pub mod testing;
 mod tool;
 pub mod transport;
+#[cfg(feature = "workspace")]
+pub mod workspace;
 
 pub use agent::{
     Agent, AgentBuilder, Decision, Hook, HookResult, Input, Next, Outcome, Prompt, QueueMode,
@@ -86,5 +94,8 @@ mod guides {
         hooks: "../docs/hooks.md",
         providers: "../docs/providers.md",
         testing: "../docs/testing.md",
+        workspace: "../docs/workspace.md",
+        resources: "../docs/resources.md",
+        cli: "../docs/cli.md",
     }
 }

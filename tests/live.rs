@@ -44,3 +44,40 @@ fn the_quickstart_calls_its_tool_twice_and_gets_an_answer_in_each_format() {
         );
     }
 }
+
+#[cfg(feature = "cli")]
+#[test]
+#[ignore = "needs a model server; run tests/outside.sh"]
+fn the_binary_completes_a_tool_round_in_each_format() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("notes.txt"), "17 degrees and sunny").unwrap();
+    for (provider, url) in [("openai-compatible", server() + "/v1"), ("anthropic", server())] {
+        let output = Command::new(env!("CARGO_BIN_EXE_pi-agent"))
+            .args([
+                "--provider",
+                provider,
+                "--model",
+                "smollm2",
+                "--base-url",
+                &url,
+                "--tools",
+                "read",
+            ])
+            .args(["--system-prompt", "", "Read the file notes.txt"])
+            .current_dir(&folder)
+            .env_clear()
+            .envs([
+                ("HOME", folder.path().to_str().unwrap()),
+                ("ANTHROPIC_API_KEY", "local"),
+                ("OPENAI_API_KEY", "local"),
+            ])
+            .output()
+            .unwrap();
+        let [answer, activity] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        assert!(
+            output.status.success() && activity.contains("[read]") && answer.contains("17 degrees"),
+            "{provider}: {activity}{answer}"
+        );
+    }
+}

@@ -4,6 +4,10 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
+pwsh=${XDG_CACHE_HOME:-$HOME/.cache}/pi-agent/powershell
+[[ -x $pwsh/bin/pwsh ]] || micromamba create -y -q -p "$pwsh" --override-channels -c conda-forge powershell
+export PATH=$PATH:$pwsh/bin DOTNET_ROOT=$pwsh/lib/dotnet DOTNET_SYSTEM_GLOBALIZATION_INVARIANT=1 POWERSHELL_TELEMETRY_OPTOUT=1
+
 port=$(python3 -c 'import socket; s = socket.socket(); s.bind(("127.0.0.1", 0)); print(s.getsockname()[1])')
 started=$(tests/live-model/start.sh "$port")
 server=$(sed -n 's/^PID=//p' <<<"$started")

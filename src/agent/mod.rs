@@ -25,6 +25,7 @@ use uuid::Uuid;
 
 use crate::error::Error;
 use crate::provider::Provider;
+use crate::tool::ToolSpec;
 pub use builder::AgentBuilder;
 use builder::Config;
 pub use hook::{Decision, Hook, HookResult, Input, Next, RunSetup, Turn};
@@ -76,6 +77,11 @@ impl Agent {
         let session = Session::new(self.clone(), id.into(), false);
         session.restore(session.0.lifecycle.load().await?);
         Ok(session)
+    }
+
+    /// The tools that the model is offered.
+    pub fn tools(&self) -> &[ToolSpec] {
+        &self.0.specs
     }
 
     fn one_shot(&self) -> Session {

@@ -173,6 +173,16 @@ impl Session {
         self.state().thinking
     }
 
+    /// How many steering messages a turn takes.
+    pub fn steering_mode(&self) -> QueueMode {
+        *self.state().queues.mode(Lane::Steering)
+    }
+
+    /// How many follow-ups a turn takes.
+    pub fn follow_up_mode(&self) -> QueueMode {
+        *self.state().queues.mode(Lane::FollowUp)
+    }
+
     /// The transcript so far.
     pub fn messages(&self) -> Vec<Message> {
         self.state().messages.to_vec()

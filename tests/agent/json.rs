@@ -4,42 +4,8 @@ use futures::StreamExt;
 use pi_agent::message::{Block, CustomMessage};
 use pi_agent::provider::Prices;
 
+use crate::shape::{pi_lines, shape};
 use crate::support::*;
-
-fn pi_lines(file: &str) -> Vec<Value> {
-    let text =
-        std::fs::read_to_string(format!("{}/tests/pi-files/{file}", env!("CARGO_MANIFEST_DIR")));
-    text.unwrap().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
-}
-
-/// A value's keys and types, without the metadata that either side may leave out.
-fn shape(json: &Value) -> Value {
-    const OPTIONAL: &[&str] = &[
-        "responseId",
-        "rawStopReason",
-        "thinkingLevel",
-        "reasoning",
-        "totalFromProvider",
-        "unknown",
-        "structuredContent",
-        "details",
-    ];
-    match json {
-        Value::Object(fields) => {
-            let fields = fields.iter().filter(|(key, _)| !OPTIONAL.contains(&key.as_str()));
-            let tag = |key: &str| ["type", "role", "stopReason"].contains(&key);
-            fields
-                .map(|(key, value)| (key, if tag(key) { value.clone() } else { shape(value) }))
-                .collect()
-        }
-        Value::Array(items) => {
-            items.iter().filter(|item| item["role"] != "system").map(shape).collect()
-        }
-        Value::String(_) => json!("string"),
-        Value::Number(_) => json!("number"),
-        other => other.clone(),
-    }
-}
 
 #[tokio::test(start_paused = true)]
 async fn our_events_have_the_shapes_of_pis() {

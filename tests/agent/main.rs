@@ -9,6 +9,8 @@ mod mocks;
 mod promises;
 mod retry;
 mod sessions;
+#[path = "../pi-files/shape.rs"]
+mod shape;
 mod store;
 mod support;
 mod tools;

@@ -1,0 +1,131 @@
+//! A line-based coding assistant for the working folder.
+//!
+//!     cargo run --features full --example coding_agent -- PROVIDER MODEL [BASE_URL]
+//!
+//! Type a request. While it works, type to steer it, or `/abort` to stop it. It asks before it
+//! writes a file or runs a command.
+
+use std::io::Write;
+
+use pi_agent::resources::Resources;
+use pi_agent::workspace::Workspace;
+use pi_agent::*;
+use tokio::sync::{mpsc, oneshot};
+
+/// What the agent wants to do, and where the answer goes.
+type Question = (String, oneshot::Sender<bool>);
+
+struct AskFirst(mpsc::Sender<Question>);
+
+#[async_trait]
+impl Hook for AskFirst {
+    async fn before_tool_call(
+        &self,
+        call: &ToolCall,
+        arguments: &Value,
+        cx: &Context,
+    ) -> HookResult<Decision> {
+        if Workspace::READ_ONLY.contains(&call.name.as_str()) {
+            return Ok(Decision::Allow);
+        }
+        let (answer, answered) = oneshot::channel();
+        self.0.send((format!("{} {arguments:#}", call.name), answer)).await?;
+        Ok(match cx.cancellation().run_until_cancelled(answered).await {
+            Some(Ok(true)) => Decision::Allow,
+            _ => Decision::block("The user did not allow this."),
+        })
+    }
+}
+
+#[tokio::main]
+async fn main() -> Result<(), BoxError> {
+    let model = match &std::env::args().skip(1).collect::<Vec<_>>()[..] {
+        [provider, model] => Endpoint::named(provider, model)?,
+        [provider, model, url] => Endpoint::named(provider, model)?.base_url(url),
+        _ => return Err("usage: coding_agent PROVIDER MODEL [BASE_URL]".into()),
+    };
+    let resources = Resources::search().user_dirs().project(".").load();
+    let workspace = Workspace::new(".")?.with_readable(resources.skill_folders())?;
+    let (ask, mut questions) = mpsc::channel(1);
+    let agent = Agent::builder(model)
+        .system("You are a careful programmer working in the user's project.")
+        .tools(workspace.tools(["read", "grep", "find", "ls", "write", "edit", "bash"])?)
+        .hook(resources)
+        .hook(AskFirst(ask))
+        .build()?;
+
+    let (session, mut lines) = (agent.session(), typed_lines());
+    while let Some(line) = prompt("> ", &mut lines).await? {
+        if !line.trim().is_empty() {
+            work(&session, line, &mut lines, &mut questions).await?;
+        }
+    }
+    Ok(())
+}
+
+async fn work(
+    session: &Session,
+    request: String,
+    lines: &mut mpsc::Receiver<String>,
+    questions: &mut mpsc::Receiver<Question>,
+) -> Result<(), BoxError> {
+    let mut run = session.prompt(request);
+    loop {
+        tokio::select! {
+            event = run.next() => match event {
+                Some(event) => show(&event)?,
+                None => break,
+            },
+            Some((action, answer)) = questions.recv() => {
+                let typed = prompt(&format!("Allow {action}? [y/N] "), lines).await?.unwrap_or_default();
+                match typed.trim() {
+                    "y" | "yes" => drop(answer.send(true)),
+                    "" | "n" | "no" => {}
+                    other => interject(session, other)?,
+                }
+            }
+            Some(line) = lines.recv() => interject(session, line.trim())?,
+        }
+    }
+    if let Err(error) = run.await {
+        println!("[{error}]");
+    }
+    Ok(())
+}
+
+fn interject(session: &Session, line: &str) -> Result<(), Error> {
+    match line {
+        "" => {}
+        "/abort" => session.abort(),
+        _ => session.steer(line)?,
+    }
+    Ok(())
+}
+
+fn show(event: &Event) -> std::io::Result<()> {
+    match event {
+        Event::MessageEnd { message: Message::Assistant(reply) } if !reply.text().is_empty() => {
+            println!()
+        }
+        Event::ToolExecutionEnd { call, result, .. } => {
+            println!("[{}] {:.100}", call.name, result.text().lines().next().unwrap_or_default());
+        }
+        _ => print!("{}", event.text_delta().unwrap_or_default()),
+    }
+    std::io::stdout().flush()
+}
+
+async fn prompt(text: &str, lines: &mut mpsc::Receiver<String>) -> std::io::Result<Option<String>> {
+    print!("{text}");
+    std::io::stdout().flush()?;
+    Ok(lines.recv().await)
+}
+
+/// Reads on a thread of its own, because a read of the terminal cannot be cancelled.
+fn typed_lines() -> mpsc::Receiver<String> {
+    let (send, lines) = mpsc::channel(1);
+    std::thread::spawn(move || {
+        std::io::stdin().lines().map_while(Result::ok).try_for_each(|line| send.blocking_send(line))
+    });
+    lines
+}

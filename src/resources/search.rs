@@ -1,0 +1,195 @@
+//! Where resources are looked for.
+
+use std::path::{Path, PathBuf};
+
+use ignore::WalkBuilder;
+
+use super::{Resources, Skill, Template, document};
+
+/// A folder gives the first of these that it has.
+const CONTEXT_FILES: [&str; 5] =
+    ["AGENTS.override.md", "AGENTS.md", "AGENTS.MD", "CLAUDE.md", "CLAUDE.MD"];
+const SKILL_FILE: &str = "SKILL.md";
+const MAX_SKILL_DEPTH: usize = 16;
+
+/// The folders to look for resources in. One that does not exist has none.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Search {
+    agent_dir: Option<PathBuf>,
+    project: Option<PathBuf>,
+    trusted: bool,
+    skill_dirs: Vec<PathBuf>,
+}
+
+impl Search {
+    /// The user's own folder, with a context file, `SYSTEM.md`, `APPEND_SYSTEM.md`, `skills/` and
+    /// `prompts/`.
+    pub fn agent_dir(self, folder: impl Into<PathBuf>) -> Self {
+        Self { agent_dir: Some(folder.into()), ..self }
+    }
+
+    /// The working folder. Context files are taken from it and from every folder above it.
+    pub fn project(self, folder: impl Into<PathBuf>) -> Self {
+        Self { project: Some(folder.into()), ..self }
+    }
+
+    /// Also reads the project's `.pi/`, which is laid out like the agent folder and wins over it,
+    /// and `.agents/skills` from the project up to the root of its repository.
+    pub fn trust_project(self) -> Self {
+        Self { trusted: true, ..self }
+    }
+
+    /// Another folder to search for skills, after the others.
+    pub fn skills_dir(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.skill_dirs.push(folder.into());
+        self
+    }
+
+    /// The folders that Pi uses for the current user: `PI_CODING_AGENT_DIR` or else `~/.pi/agent`,
+    /// and `~/.agents/skills`.
+    pub fn user_dirs(mut self) -> Self {
+        let home = std::env::home_dir();
+        let named = std::env::var_os("PI_CODING_AGENT_DIR")
+            .filter(|dir| !dir.is_empty())
+            .map(PathBuf::from);
+        self.agent_dir = named.or_else(|| Some(home.as_ref()?.join(".pi/agent")));
+        self.skill_dirs.extend(home.map(|home| home.join(".agents/skills")));
+        self
+    }
+
+    /// Reads the files, blocking meanwhile. A broken one becomes a [`Problem`](super::Problem), and
+    /// the rest still load.
+    pub fn load(self) -> Resources {
+        let mut found = Resources::default();
+        let project = self.project.and_then(|given| {
+            given.canonicalize().inspect_err(|error| found.report(&given, error)).ok()
+        });
+        let mut folders: Vec<_> = project.iter().flat_map(|project| project.ancestors()).collect();
+        let repository = folders.iter().position(|folder| folder.join(".git").exists());
+        let trusted = if self.trusted {
+            &folders[..repository.map_or(folders.len(), |at| at + 1)]
+        } else {
+            &[]
+        };
+        let project_dir = trusted.first().map(|project| project.join(".pi"));
+
+        let shared = trusted.iter().map(|folder| folder.join(".agents/skills"));
+        let own = |dir: &Option<PathBuf>| dir.as_ref().map(|dir| dir.join("skills"));
+        for folder in own(&project_dir)
+            .into_iter()
+            .chain(shared)
+            .chain(own(&self.agent_dir))
+            .chain(self.skill_dirs)
+        {
+            found.add_skills(&folder);
+        }
+        for dir in project_dir.iter().chain(&self.agent_dir) {
+            found.add_templates(&dir.join("prompts"));
+            found.system = found.system.take().or_else(|| found.text(&dir.join("SYSTEM.md")));
+            found.appended_system =
+                found.appended_system.take().or_else(|| found.text(&dir.join("APPEND_SYSTEM.md")));
+        }
+
+        let repository = repository.map(|at| folders[at]);
+        folders.reverse();
+        self.agent_dir.iter().for_each(|dir| found.add_context(dir, None));
+        for folder in folders {
+            // A checkout can hold a link to any of the user's files, which would go to the model.
+            let bound = match repository {
+                Some(root) => folder.starts_with(root).then_some(root),
+                None => Some(folder),
+            };
+            found.add_context(folder, bound.filter(|_| !self.trusted));
+        }
+        found
+    }
+}
+
+impl Resources {
+    fn text(&mut self, path: &Path) -> Option<String> {
+        path.symlink_metadata().ok()?;
+        document::read_text(path)
+            .inspect_err(|error| self.report(path, error))
+            .ok()
+            .filter(|text| !text.is_empty())
+    }
+
+    fn add_context(&mut self, folder: &Path, bound: Option<&Path>) {
+        let mut paths = CONTEXT_FILES.iter().map(|name| folder.join(name));
+        let Some(path) = paths.find(|path| path.symlink_metadata().is_ok() && !path.is_dir())
+        else {
+            return;
+        };
+        let real = path.canonicalize().unwrap_or_else(|_| path.clone());
+        if bound.is_some_and(|bound| !real.starts_with(bound)) {
+            self.report(&path, "it links to a file outside the project, which is not trusted");
+        } else if self.context_files.iter().all(|(known, _)| *known != real)
+            && let Some(text) = self.text(&path)
+        {
+            self.context_files.push((real, text));
+        }
+    }
+
+    fn add_skills(&mut self, folder: &Path) {
+        if !folder.is_dir() {
+            return;
+        }
+        let mut walk = WalkBuilder::new(folder);
+        walk.follow_links(true)
+            .parents(false)
+            .git_global(false)
+            .require_git(false)
+            .max_depth(Some(MAX_SKILL_DEPTH));
+        walk.sort_by_file_name(Ord::cmp).filter_entry(|entry| {
+            let is_inside_a_skill = entry.path().with_file_name(SKILL_FILE).is_file();
+            entry.file_name() == SKILL_FILE
+                || !(is_inside_a_skill || entry.file_name() == "node_modules")
+        });
+        for entry in walk.build() {
+            match entry {
+                Ok(entry) if entry.file_name() == SKILL_FILE => self.add_skill(entry.path()),
+                Ok(_) => {}
+                Err(error) => self.report(folder, error),
+            }
+        }
+    }
+
+    fn add_skill(&mut self, path: &Path) {
+        let skill = match Skill::read(path) {
+            Ok(skill) => skill,
+            Err(error) => return self.report(path, error),
+        };
+        match self.skills.iter().find(|known| known.name == skill.name) {
+            Some(known) if known.path == skill.path => {}
+            Some(known) => self.report(
+                path,
+                format!("the name `{}` is taken by {}", known.name, known.path.display()),
+            ),
+            None => {
+                skill.flaws().for_each(|flaw| self.report(path, flaw));
+                self.skills.push(skill);
+            }
+        }
+    }
+
+    fn add_templates(&mut self, folder: &Path) {
+        let is_template = |path: &PathBuf| {
+            let hidden =
+                path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+            !hidden
+                && path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("md"))
+                && !path.is_dir()
+        };
+        let entries = folder.read_dir().into_iter().flatten().flatten();
+        let mut paths: Vec<_> = entries.map(|entry| entry.path()).filter(is_template).collect();
+        paths.sort();
+        for path in paths {
+            match Template::read(&path) {
+                Ok(template) if self.templates.iter().any(|known| known.name == template.name) => {}
+                Ok(template) => self.templates.push(template),
+                Err(error) => self.report(&path, error),
+            }
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! RPC commands, and the answers that only read a session.
+
+use serde::Deserialize;
+
+use crate::message::UserMessage;
+use crate::{Content, Message, QueueMode, Session, Thinking, Value, json};
+
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub(super) enum Command {
+    Prompt(Said),
+    Steer(Said),
+    FollowUp(Said),
+    Abort,
+    ClearQueue,
+    GetState,
+    GetMessages,
+    GetLastAssistantText,
+    GetSessionStats,
+    SetSteeringMode { mode: QueueMode },
+    SetFollowUpMode { mode: QueueMode },
+    SetThinkingLevel { level: Thinking },
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Said {
+    message: String,
+    images: Option<Vec<Content>>,
+    pub streaming_behavior: Option<WhenBusy>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) enum WhenBusy {
+    Steer,
+    FollowUp,
+}
+
+impl From<Said> for Message {
+    fn from(said: Said) -> Self {
+        UserMessage::new(
+            [Content::text(said.message)].into_iter().chain(said.images.into_iter().flatten()),
+        )
+        .into()
+    }
+}
+
+pub(super) fn texts(messages: &[Message]) -> Vec<String> {
+    messages.iter().map(Message::text).collect()
+}
+
+pub(super) fn state(session: &Session) -> Value {
+    let (model, queued) = (session.model(), session.queued());
+    json!({
+        "model": { "id": model.id, "name": model.id, "provider": model.provider, "api": model.api },
+        "thinkingLevel": session.thinking(),
+        "isStreaming": session.is_running(),
+        "isCompacting": false,
+        "steeringMode": session.steering_mode(),
+        "followUpMode": session.follow_up_mode(),
+        "sessionId": session.id(),
+        "autoCompactionEnabled": false,
+        "messageCount": session.messages().len(),
+        "pendingMessageCount": queued.steering.len() + queued.follow_up.len(),
+    })
+}
+
+pub(super) fn last_text(session: &Session) -> Value {
+    let messages = session.messages();
+    let last = messages
+        .iter()
+        .rev()
+        .filter_map(Message::as_assistant)
+        .find(|reply| !reply.content.is_empty());
+    json!({ "text": last.map(|reply| reply.text()).filter(|text| !text.is_empty()) })
+}
+
+pub(super) fn stats(session: &Session) -> Value {
+    let (messages, usage) = (session.messages(), session.usage());
+    let replies = || messages.iter().filter_map(Message::as_assistant);
+    json!({
+        "sessionId": session.id(),
+        "userMessages": messages.iter().filter(|message| matches!(message, Message::User(_))).count(),
+        "assistantMessages": replies().count(),
+        "toolCalls": replies().flat_map(|reply| reply.tool_calls()).count(),
+        "toolResults": messages.iter().filter_map(Message::as_tool_result).count(),
+        "totalMessages": messages.len(),
+        "tokens": {
+            "input": usage.input, "output": usage.output, "cacheRead": usage.cache_read,
+            "cacheWrite": usage.cache_write, "total": usage.total_tokens(),
+        },
+        "cost": usage.cost.map(|cost| cost.total),
+    })
+}

@@ -1,0 +1,52 @@
+//! Serves an agent over a reader and a writer, so that any binary can be another program's child.
+//!
+//! [`json()`] and [`rpc`] use the lines of Pi's modes of those names.
+//!
+//! ```
+//! use pi_agent::testing::ScriptedProvider;
+//! use pi_agent::{Agent, stdio};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), pi_agent::BoxError> {
+//! let session = Agent::builder(ScriptedProvider::new(["Hello."])).build()?.session();
+//! let mut lines = Vec::new(); // or `tokio::io::stdout()`
+//! stdio::json(&session, "Hi", &mut lines).await??;
+//! assert!(lines.ends_with(b"{\"type\":\"agent_settled\",\"aborted\":false}\n"));
+//! # Ok(()) }
+//! ```
+//!
+//! If writing fails, the run is dropped, which stops it.
+
+mod commands;
+mod output;
+mod rpc;
+mod text;
+
+use std::io;
+use std::time::SystemTime;
+
+use tokio::io::AsyncWrite;
+
+use crate::{Outcome, Prompt, RunError, Session};
+use output::Lines;
+pub use rpc::rpc;
+pub use text::text;
+
+/// Runs one prompt, and writes a session header and then each event as a line of JSON.
+///
+/// The outer error is the writer's; the inner one is the run's.
+pub async fn json(
+    session: &Session,
+    prompt: impl Into<Prompt>,
+    out: impl AsyncWrite + Unpin,
+) -> io::Result<Result<Outcome, RunError>> {
+    let mut lines = Lines::new(out);
+    let timestamp = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
+    let cwd = std::env::current_dir().unwrap_or_default();
+    lines.push(&crate::json!({ "type": "session", "version": 3, "id": session.id(), "timestamp": timestamp, "cwd": cwd.to_string_lossy() }))?;
+    let mut run = session.prompt(prompt);
+    while let Some(event) = lines.out.wait_for(run.next()).await? {
+        lines.event(&event)?;
+    }
+    lines.out.flush().await?;
+    Ok(run.await)
+}

@@ -1,0 +1,58 @@
+//! Text mode, for a person or a shell pipeline.
+
+use std::io::{self, Write};
+
+use tokio::io::AsyncWrite;
+
+use super::output::Output;
+use crate::{Event, Message, Outcome, Prompt, RunError, Session};
+
+/// Runs one prompt. The model's text streams to `out`; tool calls, their failures and retries go to
+/// `log`, a line each.
+///
+/// Text cannot be taken back, so what a failed attempt had streamed stays, ended by a line break.
+/// The outer error is a writer's; the inner one is the run's.
+pub async fn text(
+    session: &Session,
+    prompt: impl Into<Prompt>,
+    out: impl AsyncWrite + Unpin,
+    log: impl AsyncWrite + Unpin,
+) -> io::Result<Result<Outcome, RunError>> {
+    let (mut out, mut log, mut in_line) = (Output::new(out), Output::new(log), false);
+    let mut run = session.prompt(prompt);
+    while let Some(event) = out.wait_for(run.next()).await? {
+        if let Some(text) = event.text_delta().filter(|text| !text.is_empty()) {
+            out.pending.extend_from_slice(text.as_bytes());
+            in_line = !text.ends_with('\n');
+        } else if matches!(event, Event::MessageEnd { .. }) && std::mem::take(&mut in_line) {
+            out.pending.push(b'\n');
+        }
+        if let Some(activity) = activity(&event) {
+            // A model or a file must not be able to drive the terminal or forge a line.
+            let line: String =
+                activity.chars().take(200).map(|c| if c.is_control() { ' ' } else { c }).collect();
+            writeln!(log.pending, "{line}")?;
+            out.flush().await?;
+            log.flush().await?;
+        }
+    }
+    out.flush().await?;
+    Ok(run.await)
+}
+
+fn activity(event: &Event) -> Option<String> {
+    Some(match event {
+        Event::ToolExecutionStart { call } => format!("[{}] {}", call.name, call.arguments),
+        Event::ToolExecutionEnd { call, result, .. } if result.is_error => {
+            format!(
+                "[{} failed] {}",
+                call.name,
+                result.text().lines().next_back().unwrap_or_default()
+            )
+        }
+        Event::MessageEnd { message: Message::Assistant(reply) } => {
+            format!("[retrying in {:.1?}] {}", reply.retry?.delay, reply.error_message.as_deref()?)
+        }
+        _ => return None,
+    })
+}

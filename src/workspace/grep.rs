@@ -1,0 +1,169 @@
+//! The `grep` tool.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use grep_regex::RegexMatcherBuilder;
+use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::listing::Listing;
+use super::roots::{Need, Place};
+use super::walk::{Glob, Hit, walk};
+use super::{FileCall, MAX_BYTES, MAX_LINES};
+use crate::{CancellationToken, ToolError, ToolOutput};
+
+const DEFAULT_LIMIT: usize = 100;
+const LONGEST_LINE_SHOWN: usize = 500;
+const LONGEST_LINE_SEARCHED: usize = 64 << 20;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Grep {
+    /// A regular expression, in ripgrep's syntax.
+    pattern: String,
+    /// The file or folder to search. The working folder by default.
+    path: Option<String>,
+    /// Searches only files that match, such as `*.rs` or `src/**/*.ts`.
+    glob: Option<String>,
+    /// Matches in any case.
+    ignore_case: Option<bool>,
+    /// Takes the pattern as plain text.
+    literal: Option<bool>,
+    /// Lines to show before and after each match.
+    context: Option<usize>,
+    /// The most matches to show. 100 by default.
+    limit: Option<usize>,
+}
+
+impl FileCall for Grep {
+    const ABOUT: &str = "Finds the lines that match a pattern, and shows each as `path:line: text`. Hidden files are \
+        searched; binary files and those that git ignores are not.";
+    const NEED: Need = Need::Read;
+
+    fn path(&self) -> &str {
+        self.path.as_deref().unwrap_or(".")
+    }
+
+    fn run(&self, place: &Place<'_>, cancel: &CancellationToken) -> Result<ToolOutput, ToolError> {
+        let mut matcher = RegexMatcherBuilder::new();
+        matcher
+            .case_insensitive(self.ignore_case == Some(true))
+            .fixed_strings(self.literal == Some(true));
+        let matcher = &matcher
+            .multi_line(true)
+            .crlf(true)
+            .line_terminator(Some(b'\n'))
+            .build(&self.pattern)?;
+        let glob =
+            &self.glob.as_deref().filter(|glob| !glob.is_empty()).map(Glob::new).transpose()?;
+        let limit = self.limit.unwrap_or(DEFAULT_LIMIT).clamp(1, MAX_LINES);
+        let context = self.context.unwrap_or(0).min(MAX_LINES);
+
+        let files = walk(place, limit, cancel, || {
+            let mut searcher = SearcherBuilder::new();
+            searcher
+                .binary_detection(BinaryDetection::quit(0))
+                .before_context(context)
+                .after_context(context);
+            let mut searcher = searcher.build();
+            move |entry: &ignore::DirEntry| {
+                let wanted = entry.file_type()?.is_file()
+                    && glob.as_ref().is_none_or(|glob| glob.matches(place, entry.path()));
+                let path = wanted.then(|| place.shown(entry.path()))?;
+                let mut sink = Collector { path, found: Found::default(), limit, bytes: 0 };
+                let searched = place.open_below(entry.path()).and_then(|file| {
+                    searcher.search_reader(matcher, Watched { file, cancel, line: 0 }, &mut sink)
+                });
+                if let Err(error) = searched {
+                    sink.found.0.push((
+                        true,
+                        format!("[{} could not be searched: {error}]", path.display()),
+                    ));
+                }
+                Some(sink.found).filter(|found| !found.0.is_empty())
+            }
+        })?;
+
+        let (mut listing, mut matches) = (Listing::default(), 0);
+        for (is_match, line) in files.iter().flat_map(|found| &found.0) {
+            matches += usize::from(*is_match);
+            if matches > limit || !listing.push(line) {
+                break;
+            }
+        }
+        Ok(listing.finish("No matches.", (matches > limit).then_some(limit)))
+    }
+}
+
+/// A file's lines of output, and whether each counts as a match.
+#[derive(Default)]
+struct Found(Vec<(bool, String)>);
+
+impl Hit for Found {
+    fn weight(&self) -> usize {
+        self.0.iter().filter(|(is_match, _)| *is_match).count()
+    }
+}
+
+struct Collector<'a> {
+    path: &'a Path,
+    found: Found,
+    /// Matches that may still be shown.
+    limit: usize,
+    bytes: usize,
+}
+
+impl Collector<'_> {
+    /// Says whether more of this file could be shown.
+    fn add(&mut self, mark: char, number: Option<u64>, line: &[u8]) -> bool {
+        let text = String::from_utf8_lossy(&line[..line.len().min(4 * LONGEST_LINE_SHOWN + 4)]);
+        let text = text.trim_end_matches(['\r', '\n']);
+        let cut = if text.chars().nth(LONGEST_LINE_SHOWN).is_some() { " [line cut]" } else { "" };
+        let line = format!(
+            "{}{mark}{}{mark} {text:.LONGEST_LINE_SHOWN$}{cut}",
+            self.path.display(),
+            number.unwrap_or(0)
+        );
+        self.bytes += line.len();
+        self.found.0.push((mark == ':', line));
+        self.bytes <= MAX_BYTES
+    }
+}
+
+impl Sink for Collector<'_> {
+    type Error = io::Error;
+
+    fn matched(&mut self, _: &Searcher, found: &SinkMatch<'_>) -> io::Result<bool> {
+        let has_room = self.add(':', found.line_number(), found.bytes()) && self.limit > 0;
+        self.limit = self.limit.saturating_sub(1);
+        Ok(has_room)
+    }
+
+    fn context(&mut self, _: &Searcher, near: &SinkContext<'_>) -> io::Result<bool> {
+        Ok(self.add('-', near.line_number(), near.bytes()))
+    }
+}
+
+/// Ends the search of one file on a cancel, or at a line that would fill the memory.
+struct Watched<'a> {
+    file: File,
+    cancel: &'a CancellationToken,
+    /// Bytes read since the last piece that had a line break.
+    line: usize,
+}
+
+impl Read for Watched<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.file.read(buffer)?;
+        self.line =
+            if memchr::memchr(b'\n', &buffer[..length]).is_some() { 0 } else { self.line + length };
+        if self.line > LONGEST_LINE_SEARCHED {
+            return Err(io::Error::other(format!("a line is over {LONGEST_LINE_SEARCHED} bytes")));
+        }
+        // Only a large file fills the buffer, and small ones need not pay for asking.
+        Ok(if length > 32 << 10 && self.cancel.is_cancelled() { 0 } else { length })
+    }
+}

@@ -1,0 +1,170 @@
+//! File, search and shell tools for a coding agent.
+//!
+//! ```no_run
+//! use pi_agent::workspace::Workspace;
+//! use pi_agent::{Agent, Endpoint};
+//!
+//! # async fn run() -> Result<(), pi_agent::Error> {
+//! let tools = Workspace::new(".")?.tools(["read", "grep", "edit", "bash"])?;
+//! let agent = Agent::builder(Endpoint::anthropic("claude-sonnet-5-6")).tools(tools).build()?;
+//! println!("{}", agent.prompt("Make the tests pass.").await?.text());
+//! # Ok(()) }
+//! ```
+//!
+//! The file tools stay inside the workspace's roots. The shells do not: they can do whatever this
+//! process can.
+
+mod edit;
+mod find;
+mod grep;
+mod image;
+mod listing;
+mod ls;
+mod read;
+mod roots;
+mod shell;
+mod spill;
+mod splice;
+mod tail;
+mod walk;
+mod write;
+
+use std::ffi::OsString;
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+
+use crate::{
+    Access, CancellationToken, Error, ErrorKind, ExecutionMode, FnTool, Tool, ToolError,
+    ToolOutput, tool_fn,
+};
+use roots::{Need, Roots};
+
+/// The most that one call shows the model.
+const MAX_LINES: usize = 2000;
+const MAX_BYTES: usize = 50 << 10;
+
+/// The folders that tools may work in, and the maker of those tools.
+#[derive(Clone)]
+pub struct Workspace {
+    roots: Roots,
+    shell_mode: ExecutionMode,
+    shell_env: Vec<(OsString, OsString)>,
+}
+
+impl Workspace {
+    /// The tools that change nothing.
+    pub const READ_ONLY: [&str; 4] = ["read", "grep", "find", "ls"];
+    /// Every tool.
+    pub const ALL: [&str; 8] =
+        ["read", "grep", "find", "ls", "write", "edit", "bash", "powershell"];
+
+    /// A workspace with one root, against which relative paths resolve and in which shells start.
+    pub fn new(root: impl AsRef<Path>) -> Result<Self, Error> {
+        Ok(Self {
+            roots: Roots::new(root.as_ref())?,
+            shell_mode: ExecutionMode::Exclusive,
+            shell_env: Vec::new(),
+        })
+    }
+
+    /// Adds a root that may be read and written.
+    pub fn with_root(mut self, root: impl AsRef<Path>) -> Result<Self, Error> {
+        self.roots.add(root.as_ref(), Need::Write)?;
+        Ok(self)
+    }
+
+    /// Adds roots that may be read. What another root makes writable stays so.
+    pub fn with_readable(
+        mut self,
+        roots: impl IntoIterator<Item = impl AsRef<Path>>,
+    ) -> Result<Self, Error> {
+        roots.into_iter().try_for_each(|root| self.roots.add(root.as_ref(), Need::Read))?;
+        Ok(self)
+    }
+
+    /// Sets how shell calls share a batch. Exclusive by default, since a command may touch anything.
+    #[must_use]
+    pub fn with_shell_mode(self, shell_mode: ExecutionMode) -> Self {
+        Self { shell_mode, ..self }
+    }
+
+    /// Gives shells a variable, even one that would be withheld as a provider's key.
+    #[must_use]
+    pub fn with_shell_env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
+        self.shell_env.push((name.into(), value.into()));
+        self
+    }
+
+    /// The tools with these names, out of [`ALL`](Self::ALL).
+    pub fn tools(
+        &self,
+        names: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Result<Vec<Arc<dyn Tool>>, Error> {
+        names.into_iter().map(|name| self.tool(name.as_ref())).collect()
+    }
+
+    fn tool(&self, name: &str) -> Result<Arc<dyn Tool>, Error> {
+        Ok(match name {
+            "read" => Arc::new(self.file_tool::<read::Read>(name)),
+            "grep" => Arc::new(self.file_tool::<grep::Grep>(name)),
+            "find" => Arc::new(self.file_tool::<find::Find>(name)),
+            "ls" => Arc::new(self.file_tool::<ls::Ls>(name)),
+            "write" => Arc::new(self.file_tool::<write::Write>(name)),
+            "edit" => Arc::new(self.file_tool::<edit::Edit>(name)),
+            "bash" => Arc::new(shell::tool(&shell::BASH, self)),
+            "powershell" => Arc::new(shell::tool(&shell::POWERSHELL, self)),
+            _ => {
+                let message =
+                    format!("no tool is called `{name}`; the names are {}", Self::ALL.join(", "));
+                return Err(Error::new(ErrorKind::Config, message));
+            }
+        })
+    }
+
+    fn file_tool<C: FileCall>(&self, name: &str) -> FnTool<C> {
+        let roots = Arc::new(self.roots.clone());
+        let for_keys = roots.clone();
+        let tool = tool_fn(name, C::ABOUT, move |call: C, cx| {
+            let (roots, cancel) = (roots.clone(), cx.cancellation().clone());
+            let work = move || {
+                let result =
+                    roots.locate(call.path(), C::NEED).and_then(|place| call.run(&place, &cancel));
+                result.map_err(|error| ToolError::new(format!("{:.300}: {error}", call.path())))
+            };
+            async { tokio::task::spawn_blocking(work).await? }
+        });
+        let tool = tool.with_access(move |call| match (C::NEED, for_keys.key(call.path())) {
+            (Need::Read, key) => Access::new().reads(key),
+            (Need::Write, key) => Access::new().writes(key),
+        });
+        if C::NEED == Need::Read { tool.read_only() } else { tool }
+    }
+}
+
+impl fmt::Debug for Workspace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Workspace").field("root", &self.roots.cwd()).finish_non_exhaustive()
+    }
+}
+
+/// The arguments of a tool that works on one path, on a thread that may block.
+trait FileCall: DeserializeOwned + JsonSchema + Send + 'static {
+    const ABOUT: &str;
+    const NEED: Need;
+
+    fn path(&self) -> &str;
+
+    fn run(
+        &self,
+        place: &roots::Place<'_>,
+        cancel: &CancellationToken,
+    ) -> Result<ToolOutput, ToolError>;
+}
+
+fn check(cancel: &CancellationToken) -> Result<(), ToolError> {
+    if cancel.is_cancelled() { Err("the call was cancelled".into()) } else { Ok(()) }
+}

@@ -1,0 +1,145 @@
+//! Keeps paths inside the roots.
+//!
+//! A path is first resolved to its real form, which gives a clear refusal and one name for each
+//! file. It is then opened through its root's handle, so that a link swapped in afterwards cannot
+//! lead outside either.
+
+use std::fs;
+use std::io;
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use cap_std::ambient_authority;
+use cap_std::fs::Dir;
+
+use super::spill::Spill;
+use crate::{Error, ErrorKind, ToolError};
+
+/// As many as Linux follows.
+const MAX_LINKS: usize = 40;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd)]
+pub(super) enum Need {
+    Read,
+    Write,
+}
+
+#[derive(Clone)]
+pub(super) struct Roots {
+    /// Real paths, and the most that each allows. The first is the working folder.
+    roots: Vec<(PathBuf, Need)>,
+    /// Its folder may be read too.
+    pub spill: Arc<Spill>,
+}
+
+/// A path that is known to be inside a root.
+pub(super) struct Place<'a> {
+    pub root: Dir,
+    /// From `root`, with no links in it.
+    pub relative: PathBuf,
+    pub real: PathBuf,
+    cwd: &'a Path,
+}
+
+impl Roots {
+    pub fn new(cwd: &Path) -> Result<Self, Error> {
+        let mut roots = Self { roots: Vec::new(), spill: Arc::default() };
+        roots.add(cwd, Need::Write).map(|()| roots)
+    }
+
+    pub fn add(&mut self, root: &Path, allows: Need) -> Result<(), Error> {
+        let real = root
+            .canonicalize()
+            .and_then(|real| Dir::open_ambient_dir(&real, ambient_authority()).map(|_| real));
+        let real = real.map_err(|cause| {
+            Error::new(ErrorKind::Config, format!("cannot use {} as a root", root.display()))
+                .with_cause(cause)
+        })?;
+        self.roots.push((real, allows));
+        Ok(())
+    }
+
+    pub fn cwd(&self) -> &Path {
+        &self.roots[0].0
+    }
+
+    /// The scheduler's name for a path, which is the same through any link.
+    pub fn key(&self, path: &str) -> String {
+        self.resolve(path)
+            .map_or_else(|_| path.to_owned(), |real| real.to_string_lossy().into_owned())
+    }
+
+    pub fn locate(&self, path: &str, need: Need) -> Result<Place<'_>, ToolError> {
+        let real = self.resolve(path)?;
+        let spilled = self.spill.folder().map(|folder| (folder, Need::Read));
+        let mut holders =
+            self.roots.iter().chain(&spilled).filter(|(root, _)| real.starts_with(root)).peekable();
+        let refusal = match holders.peek() {
+            Some(_) => "it is in a folder that may only be read".to_owned(),
+            None => format!("it is outside the workspace, which is {}", self.cwd().display()),
+        };
+        let (root, _) = holders.find(|(_, allows)| *allows >= need).ok_or(refusal)?;
+        let relative = Path::new(".").join(real.strip_prefix(root)?);
+        Ok(Place {
+            root: Dir::open_ambient_dir(root, ambient_authority())?,
+            relative,
+            real,
+            cwd: self.cwd(),
+        })
+    }
+
+    fn resolve(&self, path: &str) -> io::Result<PathBuf> {
+        let home = Path::new(path)
+            .strip_prefix("~")
+            .ok()
+            .and_then(|rest| Some(std::env::home_dir()?.join(rest)));
+        let mut real = self.cwd().to_owned();
+        follow(&mut real, home.as_deref().unwrap_or(Path::new(path)), &mut 0)?;
+        Ok(real)
+    }
+}
+
+/// Walks `path` from `real`. Unlike `canonicalize`, it goes on where nothing exists yet.
+fn follow(real: &mut PathBuf, path: &Path, links: &mut usize) -> io::Result<()> {
+    for component in path.components() {
+        match component {
+            Component::CurDir => {}
+            Component::ParentDir => drop(real.pop()),
+            _ => {
+                real.push(component);
+                if let Ok(target) = fs::read_link(&real) {
+                    *links += 1;
+                    if *links > MAX_LINKS {
+                        return Err(io::Error::other("too many levels of symbolic links"));
+                    }
+                    real.pop();
+                    follow(real, &target, links)?;
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+impl Place<'_> {
+    /// Opens a regular file. Opening a pipe or a device could block for ever.
+    pub fn open(&self) -> Result<fs::File, ToolError> {
+        match self.root.metadata(&self.relative)? {
+            metadata if metadata.is_file() => Ok(self.root.open(&self.relative)?.into_std()),
+            metadata if metadata.is_dir() => Err("it is a folder".into()),
+            _ => Err("it is not a regular file".into()),
+        }
+    }
+
+    /// Opens a file that a walk found under this place.
+    pub fn open_below(&self, real: &Path) -> io::Result<fs::File> {
+        let mut relative = self.relative.clone();
+        relative.extend(real.strip_prefix(&self.real).map_err(io::Error::other)?);
+        Ok(self.root.open(relative)?.into_std())
+    }
+
+    /// A real path as the model should see it: in a form that it can give to another tool.
+    pub fn shown<'p>(&self, real: &'p Path) -> &'p Path {
+        real.strip_prefix(self.cwd).unwrap_or(real)
+    }
+}

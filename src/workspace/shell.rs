@@ -1,0 +1,129 @@
+//! The `bash` and `powershell` tools: one tool with two programs.
+
+use std::io;
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tokio::io::AsyncReadExt;
+use tokio::process::ChildStdout;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use super::Workspace;
+use super::tail::Tail;
+use crate::process::{self, Tree};
+use crate::{FnTool, ToolContext, ToolError, ToolOutput, tool_fn};
+
+const BETWEEN_UPDATES: Duration = Duration::from_millis(100);
+/// How long output may trail a command's exit. What it left in the background can hold the pipe for ever.
+const TRAILING: Duration = Duration::from_millis(200);
+
+pub(super) struct Shell {
+    name: &'static str,
+    program: &'static str,
+    flags: &'static [&'static str],
+}
+
+pub(super) static BASH: Shell = Shell { name: "bash", program: "bash", flags: &["-c", "--"] };
+
+pub(super) static POWERSHELL: Shell = Shell {
+    name: "powershell",
+    program: if cfg!(windows) { "powershell" } else { "pwsh" },
+    flags: &["-NoLogo", "-NoProfile", "-NonInteractive", "-Command"],
+};
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct Command {
+    /// The command, which may have several lines.
+    command: String,
+    /// Seconds after which it is killed.
+    timeout: Option<f64>,
+}
+
+pub(super) fn tool(shell: &'static Shell, workspace: &Workspace) -> FnTool<Command> {
+    let about = format!(
+        "Runs a {} command in the working folder, without input, and returns its output and errors together. Of long \
+        output it shows the last 2000 lines or 50 KiB, and names a file with more. Whatever the command leaves \
+        running is killed when it ends.",
+        shell.name
+    );
+    let (mode, workspace) = (workspace.shell_mode, Arc::new(workspace.clone()));
+    tool_fn(shell.name, about, move |command, cx| run(shell, workspace.clone(), command, cx))
+        .with_mode(mode)
+}
+
+async fn run(
+    shell: &Shell,
+    workspace: Arc<Workspace>,
+    args: Command,
+    cx: ToolContext,
+) -> Result<ToolOutput, ToolError> {
+    let limit = match args.timeout {
+        Some(seconds) if seconds <= 0.0 => {
+            return Err("`timeout` must be a positive number of seconds".into());
+        }
+        seconds => seconds
+            .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+            .unwrap_or(Duration::MAX),
+    };
+    let (mut tree, mut pipe) = start(shell, &workspace, &args.command)
+        .map_err(|error| format!("could not start `{}`: {error}", shell.program))?;
+    cx.update(());
+
+    let (mut tail, mut buffer) = (Tail::new(&workspace.roots.spill), vec![0; 64 << 10]);
+    let (mut open, mut unshown, mut next_update) = (true, false, Instant::now());
+    let mut deadline = std::pin::pin!(sleep(limit));
+    let failure = loop {
+        tokio::select! {
+            status = tree.child.wait() => match status? {
+                status if status.success() => break None,
+                status => break Some(match status.code() {
+                    Some(code) => format!("The command exited with code {code}."),
+                    None => format!("The command ended by {status}."),
+                }),
+            },
+            () = cx.cancellation().cancelled() => break Some("The command was aborted.".into()),
+            () = &mut deadline => break Some(format!("The command timed out after {limit:?}.")),
+            read = pipe.read(&mut buffer), if open => {
+                let bytes = &buffer[..read?];
+                tail.push(bytes);
+                open = !bytes.is_empty();
+                unshown |= open;
+            }
+            () = sleep_until(next_update), if unshown => {
+                cx.update(tail.text().0);
+                (unshown, next_update) = (false, Instant::now() + BETWEEN_UPDATES);
+            }
+        }
+    };
+    let mut drain = async || {
+        while let Ok(length @ 1..) = pipe.read(&mut buffer).await {
+            tail.push(&buffer[..length]);
+        }
+    };
+    if failure.is_none() {
+        let _ = timeout(TRAILING, drain()).await;
+    }
+    tree.end().await;
+    let _ = timeout(TRAILING, drain()).await;
+    Ok(tail.finish(failure))
+}
+
+/// Starts the command with one pipe for both its outputs, which keeps them in their order.
+fn start(shell: &Shell, workspace: &Workspace, text: &str) -> io::Result<(Tree, ChildStdout)> {
+    let (reader, writer) = io::pipe()?;
+    let mut command = process::command(shell.program);
+    command
+        .args(shell.flags)
+        .arg(text)
+        .current_dir(workspace.roots.cwd())
+        .envs(workspace.shell_env.iter().cloned());
+    command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
+    #[cfg(unix)]
+    let reader = std::os::fd::OwnedFd::from(reader);
+    #[cfg(windows)]
+    let reader = std::os::windows::io::OwnedHandle::from(reader);
+    Ok((Tree::spawn(command)?, ChildStdout::from_std(reader.into())?))
+}

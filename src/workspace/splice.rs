@@ -1,0 +1,170 @@
+//! Applies replacements to a file's bytes, changing only what they ask to change.
+//!
+//! The model edits the text that `read` showed it, in which line ends are LF and bytes that are not
+//! UTF-8 are U+FFFD. So matching is done in such a view. Whatever a replacement leaves as it was is
+//! copied from the file's own bytes, not from the model's spelling of them.
+
+use std::cell::LazyCell;
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use similar::{Algorithm, DiffTag, capture_diff_slices_deadline};
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Replacement {
+    /// The text to replace, exactly as it stands in the file.
+    pub old_text: String,
+    /// What takes its place.
+    pub new_text: String,
+}
+
+pub(super) fn splice(file: &[u8], edits: &[&Replacement]) -> Result<Vec<u8>, String> {
+    let (exact, loose) = (View::of(file, false), LazyCell::new(|| View::of(file, true)));
+    let mut changes = Vec::new();
+    for (edit, number) in edits.iter().zip(1..) {
+        let [old, new] = [&edit.old_text, &edit.new_text].map(|text| text.replace("\r\n", "\n"));
+        let change = match exact.change(&old, &new) {
+            Err(Miss::Absent) => {
+                let trimmed = trim_line_ends(&old);
+                let new = if trimmed == old { new } else { trim_line_ends(&new) };
+                loose.change(&trimmed, &new)
+            }
+            found => found,
+        };
+        let (range, bytes) =
+            change.map_err(|miss| format!("the `oldText` of edit {number} {miss}"))?;
+        changes.push((range, bytes, number));
+    }
+    changes.sort_by_key(|(range, ..)| range.start);
+    let (mut spliced, mut copied, mut previous) = (Vec::with_capacity(file.len()), 0, 0);
+    for (range, bytes, number) in changes {
+        let between = file
+            .get(copied..range.start)
+            .ok_or_else(|| format!("edits {previous} and {number} overlap; join them"))?;
+        spliced.extend_from_slice(between);
+        spliced.extend(bytes);
+        (copied, previous) = (range.end, number);
+    }
+    spliced.extend_from_slice(&file[copied..]);
+    Ok(spliced)
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Miss {
+    #[error("is empty")]
+    Empty,
+    #[error("is not in the file; read the file again, and copy the text exactly")]
+    Absent,
+    #[error("occurs more than once, first on lines {0} and {1}; include more of its surroundings")]
+    Ambiguous(usize, usize),
+}
+
+struct View<'a> {
+    file: &'a [u8],
+    text: String,
+    /// Offsets in the text and in the file, wherever the distance between the two changes.
+    anchors: Vec<(usize, usize)>,
+    /// Whether spaces at line ends are gone, and typographic characters are plain.
+    loose: bool,
+}
+
+impl<'a> View<'a> {
+    fn of(file: &'a [u8], loose: bool) -> Self {
+        let body = file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(file);
+        let mut at = file.len() - body.len();
+        let mut view =
+            Self { file, text: String::with_capacity(body.len()), anchors: vec![(0, at)], loose };
+        let mut push = |text: &str, length_in_file: usize| {
+            view.text.push_str(text);
+            at += length_in_file;
+            if text.len() != length_in_file {
+                view.anchors.push((view.text.len(), at));
+            }
+        };
+        for chunk in body.utf8_chunks() {
+            for whole in chunk.valid().split_inclusive('\n') {
+                let (line, ends) = split_line(whole, loose);
+                if loose && !line.is_ascii() {
+                    line.chars()
+                        .for_each(|c| push(plain(c).encode_utf8(&mut [0; 4]), c.len_utf8()));
+                } else {
+                    push(line, line.len());
+                }
+                push(if ends { "\n" } else { "" }, whole.len() - line.len());
+            }
+            if !chunk.invalid().is_empty() {
+                push("\u{fffd}", chunk.invalid().len());
+            }
+        }
+        view
+    }
+
+    fn in_file(&self, offset: usize) -> usize {
+        let (in_text, in_file) =
+            self.anchors[self.anchors.partition_point(|anchor| anchor.0 <= offset) - 1];
+        in_file + offset - in_text
+    }
+
+    /// The bytes of the file that `old` stands for, and those that replace them.
+    fn change(&self, old: &str, new: &str) -> Result<(Range<usize>, Vec<u8>), Miss> {
+        let wanted: String = old.chars().map(|c| if self.loose { plain(c) } else { c }).collect();
+        let step = wanted.chars().next().ok_or(Miss::Empty)?.len_utf8();
+        let start = self.text.find(&wanted).ok_or(Miss::Absent)?;
+        if let Some(next) = self.text[start + step..].find(&wanted) {
+            let line = |offset: usize| self.text[..offset].matches('\n').count() + 1;
+            return Err(Miss::Ambiguous(line(start), line(start + step + next)));
+        }
+        let range = self.in_file(start)..self.in_file(start + wanted.len());
+        let line_end = self.line_end_near(range.start);
+        let spell = |text: &str| text.replace('\n', line_end).into_bytes();
+        if self.file[range.clone()] == spell(old) {
+            return Ok((range, spell(new)));
+        }
+
+        let offsets = wanted.char_indices().map(|(offset, _)| offset).chain([wanted.len()]);
+        let in_file: Vec<_> = offsets.map(|offset| self.in_file(start + offset)).collect();
+        let [old, new] = [old, new].map(|text| text.chars().collect::<Vec<_>>());
+        let deadline = Instant::now() + Duration::from_secs(2);
+        let mut bytes = Vec::new();
+        for op in capture_diff_slices_deadline(Algorithm::Myers, &old, &new, Some(deadline)) {
+            match op.as_tag_tuple() {
+                (DiffTag::Equal, kept, _) => {
+                    bytes.extend_from_slice(&self.file[in_file[kept.start]..in_file[kept.end]])
+                }
+                (_, _, added) => bytes.extend(spell(&new[added].iter().collect::<String>())),
+            }
+        }
+        Ok((range, bytes))
+    }
+
+    /// How the line at this place in the file ends, or else the one before.
+    fn line_end_near(&self, offset: usize) -> &'static str {
+        let next = memchr::memchr(b'\n', &self.file[offset..]).map(|found| offset + found);
+        let end = next.or_else(|| memchr::memrchr(b'\n', self.file));
+        if end.is_some_and(|end| self.file[..end].ends_with(b"\r")) { "\r\n" } else { "\n" }
+    }
+}
+
+/// A line without its ending, and whether it had one.
+fn split_line(whole: &str, trim: bool) -> (&str, bool) {
+    let Some(line) = whole.strip_suffix('\n') else { return (whole, false) };
+    (if trim { line.trim_end() } else { line.strip_suffix('\r').unwrap_or(line) }, true)
+}
+
+fn trim_line_ends(text: &str) -> String {
+    let lines = text.split_inclusive('\n').map(|whole| split_line(whole, true));
+    lines.flat_map(|(line, ends)| [line, if ends { "\n" } else { "" }]).collect()
+}
+
+fn plain(c: char) -> char {
+    match c {
+        '\u{2018}'..='\u{201b}' => '\'',
+        '\u{201c}'..='\u{201f}' => '"',
+        '\u{2010}'..='\u{2015}' | '\u{2212}' => '-',
+        '\u{a0}' | '\u{2000}'..='\u{200a}' | '\u{202f}' | '\u{205f}' | '\u{3000}' => ' ',
+        other => other,
+    }
+}

@@ -1,0 +1,97 @@
+//! A command's output: its end in memory, and its beginning on disk if it is too long to show.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use super::spill::{MAX_FILE_BYTES, Spill};
+use super::{MAX_BYTES, MAX_LINES};
+use crate::{ToolOutput, json};
+
+pub(super) struct Tail<'a> {
+    spill: &'a Spill,
+    recent: Vec<u8>,
+    total: u64,
+    saved: Option<io::Result<(File, PathBuf)>>,
+}
+
+impl<'a> Tail<'a> {
+    pub fn new(spill: &'a Spill) -> Self {
+        Self { spill, recent: Vec::new(), total: 0, saved: None }
+    }
+
+    pub fn push(&mut self, bytes: &[u8]) {
+        self.save(bytes, self.total);
+        self.total += bytes.len() as u64;
+        self.recent.extend_from_slice(bytes);
+        if self.recent.len() > 4 * MAX_BYTES {
+            self.start_saving();
+            self.recent.drain(..self.recent.len() - 2 * MAX_BYTES);
+        }
+    }
+
+    /// The last lines that fit, and whether any is missing before them.
+    pub fn text(&self) -> (String, bool) {
+        let all = String::from_utf8_lossy(&self.recent);
+        let lengths = all.split_inclusive('\n').rev().take(MAX_LINES).scan(0, |length, line| {
+            *length += line.len();
+            Some(*length)
+        });
+        let length = lengths.take_while(|&length| length <= MAX_BYTES).last().unwrap_or(MAX_BYTES);
+        let start = all.ceil_char_boundary(all.len().saturating_sub(length));
+        (all[start..].to_owned(), start > 0)
+    }
+
+    pub fn finish(mut self, failure: Option<String>) -> ToolOutput {
+        let (text, cut) = self.text();
+        let mut output = ToolOutput::default();
+        let note = cut.then(|| {
+            self.start_saving();
+            let rest = match &self.saved {
+                Some(Ok((_, path))) => {
+                    output.details = json!({ "fullOutputPath": path.to_string_lossy() });
+                    let part = if self.total > MAX_FILE_BYTES {
+                        format!("The first {MAX_FILE_BYTES} are")
+                    } else {
+                        "All of it is".into()
+                    };
+                    format!("{part} in {}", path.display())
+                }
+                Some(Err(error)) => format!("The rest could not be saved: {error}"),
+                None => String::new(),
+            };
+            format!("[This is the end of {} bytes of output. {rest}]", self.total)
+        });
+        output.is_error = failure.is_some();
+        let parts: Vec<_> = Some(text)
+            .filter(|text| !text.is_empty())
+            .into_iter()
+            .chain(note)
+            .chain(failure)
+            .collect();
+        output.content.push(crate::Content::text(if parts.is_empty() {
+            "[No output.]".into()
+        } else {
+            parts.join("\n")
+        }));
+        output
+    }
+
+    fn start_saving(&mut self) {
+        if self.saved.is_none() {
+            self.saved = Some(self.spill.create());
+            let so_far = std::mem::take(&mut self.recent);
+            self.save(&so_far, 0);
+            self.recent = so_far;
+        }
+    }
+
+    fn save(&mut self, bytes: &[u8], offset: u64) {
+        let room = MAX_FILE_BYTES.saturating_sub(offset).min(bytes.len() as u64) as usize;
+        if let Some(Ok((file, _))) = &mut self.saved
+            && let Err(error) = file.write_all(&bytes[..room])
+        {
+            self.saved = Some(Err(error));
+        }
+    }
+}

@@ -1,0 +1,8 @@
+//! Drives the real binary against a scripted server on 127.0.0.1.
+#![cfg(unix)]
+
+mod one_shot;
+mod rpc;
+#[path = "../pi-files/shape.rs"]
+mod shape;
+mod support;

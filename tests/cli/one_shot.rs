@@ -1,0 +1,159 @@
+//! Text mode and JSON mode.
+
+use crate::shape::{pi_lines, shape};
+use crate::support::*;
+
+#[test]
+fn json_mode_writes_the_lines_that_pi_does() {
+    let calls = [
+        ("bash", json!({ "command": "echo slow; sleep 0.2" })),
+        ("read", json!({ "path": "notes.txt" })),
+    ];
+    let rig = Rig::new([Response::new("Checking both.", &calls), Response::text("Both done.")]);
+    let ran = rig.run(&["--mode", "json", "--tools", "read,bash", "-p", "go"], "");
+    let (ours, theirs) = (ran.lines(), pi_lines("json-parallel-tools.jsonl"));
+    assert_eq!((ran.code, outline(&ours)), (Some(0), outline(&theirs)));
+    let shapes: Vec<_> = theirs.iter().map(shape).collect();
+    ours.iter()
+        .for_each(|line| assert!(shapes.contains(&shape(line)), "Pi has nothing like {line}"));
+}
+
+#[test]
+fn a_retry_is_announced_inside_one_run() {
+    let retries = |lines: Vec<Value>| {
+        lines.into_iter().filter(|line| line["type"].as_str().unwrap().starts_with("auto_retry"))
+    };
+    let ran = Rig::new([Response::failure(503), Response::text("Recovered.")])
+        .run(&["--mode", "json", "hi"], "");
+    assert!(
+        retries(ran.lines())
+            .map(|line| shape(&line))
+            .eq(retries(pi_lines("json-retry.jsonl")).map(|line| shape(&line)))
+    );
+    assert_eq!((ran.code, ran.out.matches("agent_start").count()), (Some(0), 1));
+
+    let ran = Rig::new([Response::failure(503), Response::failure(401)])
+        .run(&["--mode", "json", "hi"], "");
+    let end = json!({ "type": "auto_retry_end", "success": false, "attempt": 1, "finalError": "HTTP 401: it went wrong" });
+    assert_eq!((ran.code, retries(ran.lines()).next_back()), (Some(1), Some(end)));
+    assert_eq!(ran.lines().pop().unwrap(), json!({ "type": "agent_settled", "aborted": false }));
+}
+
+#[test]
+fn text_mode_keeps_the_answer_and_the_activity_apart_and_takes_piped_input() {
+    let rig = Rig::new([
+        Response::new("", &[("read", json!({ "path": "\u{1b}[2Jnone" }))]),
+        Response::text("Done."),
+    ]);
+    let ran = rig.run(&["Explain", "this"], "\u{feff}piped\n");
+    assert_eq!((ran.code, ran.out.as_str(), ran.err.lines().count()), (Some(0), "Done.\n", 2));
+    assert!(
+        ran.err.starts_with("[read] ")
+            && ran.err.contains("[read failed]")
+            && !ran.err.contains('\u{1b}')
+    );
+    assert_eq!(rig.requests()[0]["messages"][1]["content"], "Explain this\n\npiped");
+}
+
+#[test]
+fn failures_exit_non_zero_and_name_the_cause() {
+    for (response, args, cause) in [
+        (Response::failure(401), &["hi"][..], "HTTP 401: it went wrong"),
+        (Response::text("hal").truncated(), &["hi"], "output limit"),
+        (Response::bash("true"), &["hi", "--max-turns", "1"], "limit of 1 turns"),
+        (Response::text(""), &[], "no prompt"),
+        (Response::text(""), &["hi", "--tools", "cat"], "`cat`"),
+        (Response::text(""), &["hi", "--thinking", "hard"], "thinking level"),
+        (Response::text(""), &["hi", "--idle-timeout", "0"], "positive"),
+        (Response::text(""), &["hi", "--mode", "rpc"], "commands on stdin"),
+    ] {
+        let ran = Rig::new([response]).run(args, "");
+        assert!(matches!(ran.code, Some(1 | 2)) && ran.err.contains(cause), "{ran:?}");
+    }
+}
+
+#[test]
+fn flags_choose_the_tools_and_what_of_the_project_is_read() {
+    let rig = Rig::new(vec![Response::text("ok"); 4]);
+    rig.put("work/AGENTS.md", "RULES");
+    rig.put("work/.pi/SYSTEM.md", "PROJECT");
+    rig.put("home/.pi/agent/skills/broken/SKILL.md", "");
+    for args in [
+        &[][..],
+        &["--trust-project", "--no-tools"],
+        &[
+            "--tools",
+            "edit, bash",
+            "--trust-project",
+            "--system-prompt",
+            "MINE",
+            "--thinking",
+            "high",
+        ],
+    ] {
+        assert!(rig.run(args, "hi").err.contains("broken/SKILL.md"));
+    }
+    let seen = rig.requests().into_iter().map(|request| {
+        let tools = request["tools"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(|tool| tool["function"]["name"].as_str().unwrap());
+        let words = ["RULES", "PROJECT", "MINE", "\"high\""]
+            .into_iter()
+            .filter(|word| request.to_string().contains(word));
+        tools.chain(words).collect::<Vec<_>>().join(" ")
+    });
+    assert_eq!(
+        seen.collect::<Vec<_>>(),
+        ["read grep find ls RULES", "RULES PROJECT", "edit bash RULES MINE \"high\""]
+    );
+}
+
+#[test]
+fn a_shell_does_not_get_the_keys() {
+    let rig = Rig::new([Response::bash("env"), Response::text("ok")]);
+    let mut command = rig.command(&["--mode", "json", "--tools", "bash", "go"]);
+    let ran = Ran::from(
+        command
+            .envs([("ANTHROPIC_API_KEY", KEY), ("GEMINI_API_KEY", KEY), ("ORDINARY", "kept")])
+            .output()
+            .unwrap(),
+    );
+    assert!(ran.out.contains("ORDINARY=kept") && !ran.out.contains(KEY));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn signals_end_the_run_and_its_processes_and_so_does_a_kill() {
+    for (signal, code) in [("INT", Some(130)), ("TERM", Some(143)), ("KILL", None)] {
+        let rig = Rig::new([Response::bash("setsid sleep 300 & echo $! $$ $((6 * 7))ready; wait")]);
+        let mut running = rig.start(&["--mode", "json", "--tools", "bash", "go"]);
+        let shown = running.until("42ready")["partialResult"]["content"][0]["text"].take();
+        running.signal(signal);
+        if code.is_some() {
+            assert_eq!(running.until("agent_settled")["aborted"], true);
+        }
+        assert_eq!(running.child.wait().unwrap().code(), code);
+        let is_running = |pid| {
+            std::fs::read_to_string(format!("/proc/{pid}/stat"))
+                .is_ok_and(|stat| !stat.contains(") Z "))
+        };
+        let ended = (0..3000).any(|_| {
+            std::thread::sleep(std::time::Duration::from_millis(10));
+            !shown.as_str().unwrap().split(' ').take(2).any(is_running)
+        });
+        assert!(ended, "{signal} left a process");
+    }
+}
+
+#[test]
+fn a_closed_pipe_ends_it_quietly() {
+    for mode in ["text", "json"] {
+        let rig = Rig::new([Response::text(&"x".repeat(1 << 20))]);
+        let mut child = rig.command(&["--mode", mode, "go"]).spawn().unwrap();
+        drop(child.stdout.take());
+        let ran = Ran::from(child.wait_with_output().unwrap());
+        assert_eq!((ran.code, ran.err.as_str()), (Some(141), ""));
+    }
+}

@@ -1,0 +1,10 @@
+//! The workspace tools and resources, on real files and processes in temporary folders.
+#![cfg(unix)]
+
+mod editing;
+mod reading;
+mod resources;
+mod roots;
+mod searching;
+mod shell;
+mod support;
