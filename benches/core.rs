@@ -14,7 +14,7 @@ use pi_agent::transport::{Bytes, HttpRequest, HttpResponse, SseParser, Transport
 use pi_agent::*;
 use tokio::runtime::Runtime;
 
-const PROVIDERS: [&str; 2] = ["openai-compatible", "anthropic"];
+const PROVIDERS: [&str; 4] = ["openai-compatible", "anthropic", "openai", "google"];
 const WORDS: [&str; 6] = ["The", " parser", " \"", "naïve", "\"", ".\n"];
 
 /// A reply of `deltas` words, in frames like those that the format's maker sends.
@@ -33,6 +33,31 @@ fn reply(provider: &str, deltas: usize) -> Vec<Bytes> {
             let words =
                 words.map(|(word, number)| chunk(json!({ "content": word }), Value::Null, number));
             words.chain([chunk(json!({}), json!("stop"), 0)]).collect()
+        }
+        "openai" => {
+            let delta = |(word, number): (&&str, usize)| {
+                json!({
+                    "type": "response.output_text.delta", "sequence_number": number, "item_id": format!("msg_{:050}", 1),
+                    "output_index": 0, "content_index": 0, "delta": word, "logprobs": [], "obfuscation": format!("{:x}", number * 7919),
+                })
+            };
+            words
+                .map(delta)
+                .chain([json!({ "type": "response.completed", "response": {} })])
+                .collect()
+        }
+        "google" => {
+            let chunk = |(word, number): (&&str, usize)| {
+                json!({
+                    "candidates": [{ "content": { "parts": [{ "text": word }], "role": "model" }, "index": 0 }],
+                    "usageMetadata": { "promptTokenCount": 200, "candidatesTokenCount": number + 1, "totalTokenCount": number + 201 },
+                    "modelVersion": "bench", "responseId": "0123456789abcdefghijklm",
+                })
+            };
+            words
+                .map(chunk)
+                .chain([json!({ "candidates": [{ "finishReason": "STOP" }] })])
+                .collect()
         }
         _ => {
             let delta = |word| json!({ "type": "content_block_delta", "index": 0, "delta": { "type": "text_delta", "text": word } });

@@ -42,6 +42,8 @@ pub enum ErrorKind {
     Refused,
     /// The reply is over the size limit.
     TooLarge,
+    /// The request could cost more than its budget has left.
+    BudgetSpent,
     /// The run was aborted or dropped.
     Aborted,
     /// The run had more to do after its last permitted turn.
@@ -158,15 +160,17 @@ impl Error {
 
     /// Removes a secret that a server or transport echoed. The cause may hold it too, so it goes.
     pub(crate) fn redact(self, secret: &str) -> Self {
-        // Placeholder keys such as "x" or "none" are no secrets, and would garble the message.
-        const SHORTEST_SECRET: usize = 6;
-        if secret.len() < SHORTEST_SECRET || !format!("{self:?}").contains(secret) {
+        if !format!("{self:?}").contains(secret) {
             return self;
         }
         self.edit(|details| {
             details.message = details.message.replace(secret, "[redacted]");
             details.cause = None;
         })
+    }
+
+    pub(crate) fn shortened(self, characters: usize) -> Self {
+        self.edit(|details| details.message = format!("{:.characters$}", details.message))
     }
 
     fn edit(mut self, change: impl FnOnce(&mut Details)) -> Self {

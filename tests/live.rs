@@ -9,7 +9,11 @@ fn server() -> String {
 #[test]
 #[ignore = "needs a model server; run tests/outside.sh"]
 fn the_quickstart_calls_its_tool_twice_and_gets_an_answer_in_each_format() {
-    for (provider, url) in [("openai-compatible", server() + "/v1"), ("anthropic", server())] {
+    for (provider, url) in [
+        ("openai-compatible", server() + "/v1"),
+        ("anthropic", server()),
+        ("openai", server() + "/v1"),
+    ] {
         let output = Command::new(env!("CARGO"))
             .args([
                 "run",
@@ -51,7 +55,11 @@ fn the_quickstart_calls_its_tool_twice_and_gets_an_answer_in_each_format() {
 fn the_binary_completes_a_tool_round_in_each_format() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("notes.txt"), "17 degrees and sunny").unwrap();
-    for (provider, url) in [("openai-compatible", server() + "/v1"), ("anthropic", server())] {
+    for (provider, url) in [
+        ("openai-compatible", server() + "/v1"),
+        ("anthropic", server()),
+        ("openai", server() + "/v1"),
+    ] {
         let output = Command::new(env!("CARGO_BIN_EXE_pi-agent"))
             .args([
                 "--provider",

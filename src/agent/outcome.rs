@@ -30,7 +30,7 @@ impl Outcome {
 
     /// The usage of every reply, failed attempts included, and what tools reported.
     pub fn usage(&self) -> Usage {
-        self.messages.iter().map(Message::usage).sum()
+        Usage::of(&self.messages)
     }
 }
 

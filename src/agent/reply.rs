@@ -118,6 +118,12 @@ impl Driver {
             options: Options { thinking, ..config.options },
             session_id: session.id.clone(),
             cancellation: scope.abort().clone(),
+            latest_reply: messages
+                .iter()
+                .rev()
+                .filter_map(Message::as_assistant)
+                .find(|reply| !reply.failed())
+                .cloned(),
             messages,
             encoded: session.encoded.clone(),
         };
@@ -161,7 +167,13 @@ impl Driver {
             };
             let reply = self.reply.get_or_insert_with(|| {
                 let model = if let Ok(Delta::Start(model)) = &next { model } else { &source.model };
-                let reply = Assembler::new(model.clone(), scope.config().max_message_bytes, asked);
+                let position = self.session.state().messages.len();
+                let reply = Assembler::new(
+                    model.clone(),
+                    scope.config().max_message_bytes,
+                    asked,
+                    position,
+                );
                 emit(Event::MessageStart { message: reply.message().clone().into() });
                 reply
             });

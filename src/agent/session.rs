@@ -190,7 +190,7 @@ impl Session {
 
     /// The usage of the whole transcript.
     pub fn usage(&self) -> Usage {
-        self.state().messages.iter().map(Message::usage).sum()
+        Usage::of(&self.state().messages)
     }
 
     /// What is waiting in the queues.

@@ -76,7 +76,7 @@ pub(super) fn tool_span(scope: &Scope, call: &ToolCall) -> Span {
 
 pub(super) fn record_run(span: &Span, messages: &[Message], error: Option<&Error>) {
     if !span.is_disabled() {
-        record_usage(span, messages.iter().map(Message::usage).sum());
+        record_usage(span, Usage::of(messages));
         record_error(span, error.map(|error| format!("{:?}", error.kind())));
     }
 }

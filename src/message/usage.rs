@@ -5,6 +5,8 @@ use std::ops::Add;
 
 use serde::{Deserialize, Serialize};
 
+use super::Message;
+
 /// Tokens used by a reply, a tool or a whole run. Usages add up with `+` and `sum`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(from = "UsageJson", into = "UsageJson")]
@@ -24,6 +26,15 @@ pub struct Usage {
 }
 
 impl Usage {
+    /// The usage of all these messages. Its cost is unknown if any reply's is, even if that reply
+    /// came without a count.
+    pub fn of(messages: &[Message]) -> Self {
+        let mut replies = messages.iter().filter_map(Message::as_assistant);
+        let unknown = replies.any(|reply| reply.usage.cost.is_none() && !reply.content.is_empty());
+        let sum: Self = messages.iter().map(Message::usage).sum();
+        Self { cost: sum.cost.filter(|_| !unknown), ..sum }
+    }
+
     /// All prompt and output tokens.
     pub fn total_tokens(&self) -> u64 {
         self.prompt_tokens().saturating_add(self.output)

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 use tokio::time::Instant;
-use uuid::Uuid;
 
 use super::json::{Brackets, Surrogates};
 use super::{Delta, Finish, Model, Prices};
@@ -16,6 +15,9 @@ use crate::message::{AssistantMessage, Block, StopReason, ToolCall, millis};
 /// Charged against the size limit, so that an endless stream of nothing ends too.
 const DELTA_OVERHEAD: usize = 8;
 const BLOCK_OVERHEAD: usize = 1024;
+
+/// How an id begins that the server did not give.
+pub(super) const MADE_UP_ID: &str = "auto_";
 
 pub(crate) struct Assembler {
     message: AssistantMessage,
@@ -31,6 +33,8 @@ pub(crate) struct Assembler {
     size: usize,
     limit: usize,
     asked: Instant,
+    /// The reply's place in its transcript.
+    position: usize,
 }
 
 #[derive(Default)]
@@ -43,7 +47,7 @@ struct Draft {
 }
 
 impl Assembler {
-    pub fn new(model: Model, limit: usize, asked: Instant) -> Self {
+    pub fn new(model: Model, limit: usize, asked: Instant, position: usize) -> Self {
         let Model { api, provider, id: model, prices, .. } = model;
         let blank = AssistantMessage::new([], StopReason::Pending);
         Self {
@@ -57,6 +61,7 @@ impl Assembler {
             size: 0,
             limit,
             asked,
+            position,
         }
     }
 
@@ -105,6 +110,7 @@ impl Assembler {
                     Block::ToolCall(call) => &mut Arc::make_mut(call).signature,
                 } = Some(new);
             }
+            Delta::Whole { block, text } => return self.complete(block, text, emit),
             Delta::BlockEnd { block } => {
                 self.latest = None;
                 if let Some(index) = self.open.remove(&block) {
@@ -158,17 +164,34 @@ impl Assembler {
         message
     }
 
+    /// Streams what is missing from a block, or if it went another way, starts it over.
+    fn complete(
+        &mut self,
+        block: usize,
+        whole: String,
+        emit: &mut impl FnMut(Event),
+    ) -> Result<(), Error> {
+        let index = self.find(block).ok_or_else(|| misplaced("an ending", block))?;
+        let draft = &mut self.drafts[index];
+        let (so_far, more): (_, fn(usize, String) -> Delta) = match &mut self.message.content[index]
+        {
+            Block::Text { text, .. } => (text, |block, text| Delta::Text { block, text }),
+            Block::Thinking { text, .. } => (text, |block, text| Delta::Thinking { block, text }),
+            Block::ToolCall(_) => (&mut draft.json, |block, json| Delta::Arguments { block, json }),
+        };
+        match whole.strip_prefix(so_far.as_str()) {
+            Some("") => Ok(()),
+            Some(missing) => self.apply(more(block, missing.into()), emit),
+            None => {
+                self.size += whole.len();
+                (*so_far, draft.parsed) = (whole, false);
+                Ok(())
+            }
+        }
+    }
+
     fn charge(&mut self, delta: &Delta) -> Result<(), Error> {
-        self.size += DELTA_OVERHEAD
-            + match delta {
-                Delta::Text { text, .. }
-                | Delta::Thinking { text, .. }
-                | Delta::RedactedThinking { data: text, .. }
-                | Delta::Arguments { json: text, .. }
-                | Delta::Signature { signature: text, .. } => text.len(),
-                Delta::ToolCall { id, name, .. } => id.len() + name.len(),
-                _ => BLOCK_OVERHEAD / DELTA_OVERHEAD,
-            };
+        self.size += DELTA_OVERHEAD + delta.size();
         if self.size > self.limit {
             let message = format!("the reply is over the limit of {} bytes", self.limit);
             return Err(Error::new(ErrorKind::TooLarge, message));
@@ -223,11 +246,17 @@ impl Assembler {
         if let Some(index) = self.find(block)
             && let Block::ToolCall(call) = &mut self.message.content[index]
         {
-            Arc::make_mut(call).name = name;
+            if call.name != name {
+                Arc::make_mut(call).name = name;
+            }
             return;
         }
         if id.is_empty() || !self.ids.insert(id.clone()) {
-            id = format!("call_{}", Uuid::new_v4().simple());
+            // The same in every run of a conversation, so that recorded requests match.
+            id = format!("{MADE_UP_ID}{}_{}", self.position, self.drafts.len());
+            while !self.ids.insert(id.clone()) {
+                id.push('x');
+            }
         }
         self.open_block(block, ToolCall::new(id, name, Value::Object(Map::new())).into(), emit);
     }

@@ -27,6 +27,8 @@ pub enum Delta {
     ToolCall { block: usize, id: String, name: String },
     /// More of an open call's JSON text.
     Arguments { block: usize, json: String },
+    /// An open block's whole text or arguments, which replace what was streamed.
+    Whole { block: usize, text: String },
     /// Sets a block's signature. A new block is thinking without text.
     Signature { block: usize, signature: String },
     /// The block is complete. Optional: the reply's end closes every block.
@@ -43,6 +45,19 @@ impl Delta {
     /// Text in block 0, which is all that a plain answer needs before its end.
     pub fn text(text: impl Into<String>) -> Self {
         Self::Text { block: 0, text: text.into() }
+    }
+
+    /// The bytes that it adds to a reply.
+    pub(super) fn size(&self) -> usize {
+        match self {
+            Self::Text { text, .. }
+            | Self::Thinking { text, .. }
+            | Self::RedactedThinking { data: text, .. }
+            | Self::Arguments { json: text, .. }
+            | Self::Signature { signature: text, .. } => text.len(),
+            Self::ToolCall { id, name, .. } => id.len() + name.len(),
+            _ => 0,
+        }
     }
 }
 

@@ -25,10 +25,6 @@ impl Loose<'_> {
         }
     }
 
-    pub fn is_other(&self) -> bool {
-        matches!(self, Self::Other(_))
-    }
-
     /// The string, or else the JSON text of what came in its place.
     pub fn into_string(self) -> Option<String> {
         match self {

@@ -12,6 +12,7 @@ mod model;
 mod repair;
 mod request;
 mod retry;
+mod wrappers;
 
 use std::sync::Arc;
 
@@ -21,12 +22,13 @@ use crate::error::Error;
 pub(crate) use assembler::Assembler;
 pub use codec::{Cache, ThinkingStyle};
 pub use delta::{Delta, Finish};
-pub use endpoint::Endpoint;
 pub(crate) use endpoint::HistoryCache;
+pub use endpoint::{Connection, Endpoint};
 pub use model::{Model, Prices};
 pub use request::{Options, Request, Thinking, ThinkingBudgets};
 pub use retry::RetryPolicy;
 pub(crate) use retry::Retrying;
+pub use wrappers::{Budget, Fallback, RateLimit};
 
 /// The largest reply, event or tool result that is accepted by default.
 pub(crate) const DEFAULT_MAX_MESSAGE_BYTES: usize = 32 << 20;

@@ -9,6 +9,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use super::Model;
+use super::assembler::MADE_UP_ID;
 use crate::message::{
     AssistantMessage, Block, Content, Message, ToolCall, ToolResultMessage, UserMessage,
 };
@@ -159,7 +160,10 @@ impl Repair {
         let mut attempt = self.used_ids.len();
         while call.id.is_empty() || !self.ids.0(&call.id) || !self.used_ids.insert(call.id.clone())
         {
-            Arc::make_mut(&mut call).id = new_id(&original.id, attempt);
+            let id = new_id(&original.id, attempt);
+            // One that we made up stays recognisable, where the format allows.
+            let marked = original.id.starts_with(MADE_UP_ID).then(|| format!("{MADE_UP_ID}{id}"));
+            Arc::make_mut(&mut call).id = marked.filter(|marked| self.ids.0(marked)).unwrap_or(id);
             attempt += 1;
         }
         if !is_name(&call.name) {

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use super::repair::{IdRule, Repair};
 use super::{HistoryCache, Model};
 use crate::error::Error;
-use crate::message::Message;
+use crate::message::{AssistantMessage, Message};
 use crate::tool::ToolSpec;
 
 /// One request for a reply. Cheap to clone.
@@ -27,6 +27,9 @@ pub struct Request {
     /// Fires on an abort. The loop then takes only the deltas that are ready, and drops the stream.
     pub cancellation: CancellationToken,
     pub(crate) messages: Arc<Vec<Message>>,
+    /// The last good reply as the model gave it, whatever hooks have done to the history since.
+    #[cfg_attr(not(feature = "websocket"), expect(dead_code))]
+    pub(crate) latest_reply: Option<Arc<AssistantMessage>>,
     pub(crate) encoded: HistoryCache,
 }
 
@@ -40,6 +43,7 @@ impl Request {
             session_id: Arc::default(),
             cancellation: CancellationToken::new(),
             messages: Arc::new(messages.into_iter().map(Into::into).collect()),
+            latest_reply: None,
             encoded: HistoryCache::default(),
         }
     }
@@ -81,6 +85,11 @@ pub struct Options {
 }
 
 impl Options {
+    /// The most tokens of answer and thinking together, if the answer has a limit.
+    pub fn output_limit(&self) -> Option<u32> {
+        Some(self.max_tokens?.saturating_add(self.thinking_budget().unwrap_or(0)))
+    }
+
     /// The token budget of the chosen level, unless thinking is off.
     pub fn thinking_budget(&self) -> Option<u32> {
         let ThinkingBudgets { minimal, low, medium, high } = self.thinking_budgets;

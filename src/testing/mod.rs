@@ -1,6 +1,6 @@
-//! A scripted model, for testing agents without a network.
+//! A scripted model and recorded traffic, for testing agents without a network.
 //!
-//! Its waits use tokio's clock, so under `#[tokio::test(start_paused = true)]` they take no time.
+//! The scripted model's waits use tokio's clock, so under `#[tokio::test(start_paused = true)]` they take no time.
 //!
 //! ```
 //! use pi_agent::Agent;
@@ -16,6 +16,7 @@
 //! # Ok(()) }
 //! ```
 
+mod cassette;
 mod reply;
 
 use std::collections::VecDeque;
@@ -26,6 +27,7 @@ use std::sync::{Arc, Mutex};
 use crate::error::Error;
 use crate::provider::{DeltaStream, Model, Prices, Provider, Request};
 use crate::sync::lock;
+pub use cassette::{Recorder, Replayer};
 pub use reply::Reply;
 
 /// A [`Provider`] that plays [`Reply`]s. Clones share the script and what it has seen.

@@ -13,7 +13,7 @@ use http::Uri;
 use http_body::{Body, Frame, SizeHint};
 use reqwest::{Client, ClientBuilder, redirect};
 
-use super::{HttpRequest, HttpResponse, Transport};
+use super::{Duplex, HttpRequest, HttpResponse, Transport};
 use crate::error::{Error, ErrorKind};
 
 /// The default transport: reqwest with rustls. Clones share one connection pool.
@@ -29,6 +29,8 @@ pub struct HttpTransport(Arc<Clients>);
 struct Clients {
     local: OnceLock<Result<Client, Error>>,
     remote: OnceLock<Result<Client, Error>>,
+    /// HTTP/2 has no upgrades.
+    remote_http1: OnceLock<Result<Client, Error>>,
 }
 
 impl HttpTransport {
@@ -46,12 +48,15 @@ impl HttpTransport {
     /// `redirect::Policy::none()`: reqwest passes an `x-api-key` header on to any host that it is
     /// redirected to.
     pub fn from_client(client: Client) -> Self {
-        Self(Arc::new(Clients { local: Ok(client.clone()).into(), remote: Ok(client).into() }))
+        let [local, remote, remote_http1] = std::array::from_fn(|_| Ok(client.clone()).into());
+        Self(Arc::new(Clients { local, remote, remote_http1 }))
     }
 
-    fn client(&self, uri: &Uri) -> Result<&Client, Error> {
+    fn client(&self, uri: &Uri, upgrades: bool) -> Result<&Client, Error> {
         let client = if is_local(uri) {
             self.0.local.get_or_init(|| build(Client::builder().no_proxy().tls_certs_only([])))
+        } else if upgrades {
+            self.0.remote_http1.get_or_init(|| build(Client::builder().http1_only()))
         } else {
             self.0.remote.get_or_init(|| build(Client::builder()))
         };
@@ -71,8 +76,25 @@ impl Transport for HttpTransport {
             Error::new(kind, message).with_cause(error.without_url())
         };
         let request = request.map(|buffers| reqwest::Body::wrap(Buffers(buffers.into_iter())));
-        let response = self.client(&uri)?.execute(request.try_into().map_err(failed)?).await;
+        let response = self.client(&uri, false)?.execute(request.try_into().map_err(failed)?).await;
         response.map(convert).map_err(failed)
+    }
+
+    async fn upgrade(&self, request: HttpRequest) -> Option<http::Response<Box<dyn Duplex>>> {
+        let client = self.client(request.uri(), true).ok()?;
+        let response = client
+            .get(request.uri().to_string())
+            .headers(request.headers().clone())
+            .send()
+            .await
+            .ok()?;
+        let (status, headers) = (response.status(), response.headers().clone());
+        if status != http::StatusCode::SWITCHING_PROTOCOLS {
+            return None;
+        }
+        let mut upgraded = http::Response::new(Box::new(response.upgrade().await.ok()?) as _);
+        (*upgraded.status_mut(), *upgraded.headers_mut()) = (status, headers);
+        Some(upgraded)
     }
 }
 

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::stream::BoxStream;
+use tokio::io::{AsyncRead, AsyncWrite};
 
 pub use bytes::Bytes;
 #[cfg(feature = "http")]
@@ -25,6 +26,11 @@ pub type HttpRequest = http::Request<Vec<Bytes>>;
 /// A response whose body arrives in pieces. Dropping it must end the request.
 pub type HttpResponse = http::Response<BoxStream<'static, Result<Bytes, Error>>>;
 
+/// A connection that is no longer HTTP.
+pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
+
 /// Sends HTTP requests. Replace it to use another client, or to test without a network.
 #[async_trait]
 pub trait Transport: Send + Sync + 'static {
@@ -34,6 +40,12 @@ pub trait Transport: Send + Sync + 'static {
     /// is retried. Timeouts and retries are the caller's business. Do not follow redirects: the
     /// headers hold a key.
     async fn send(&self, request: HttpRequest) -> Result<HttpResponse, Error>;
+
+    /// Sends an HTTP/1.1 upgrade request, and gives the connection if the server switches protocols.
+    /// With `None`, which is the default, the caller uses [`send`](Self::send) instead.
+    async fn upgrade(&self, _request: HttpRequest) -> Option<http::Response<Box<dyn Duplex>>> {
+        None
+    }
 }
 
 #[async_trait]
@@ -41,4 +53,25 @@ impl<T: Transport + ?Sized> Transport for Arc<T> {
     async fn send(&self, request: HttpRequest) -> Result<HttpResponse, Error> {
         (**self).send(request).await
     }
+
+    async fn upgrade(&self, request: HttpRequest) -> Option<http::Response<Box<dyn Duplex>>> {
+        (**self).upgrade(request).await
+    }
+}
+
+/// What a request carries that may be a secret: its sensitive headers, and the values of its query.
+pub(crate) fn secrets_of(uri: &http::Uri, headers: &http::HeaderMap) -> Vec<String> {
+    // Placeholder keys such as "x" or "none" are no secrets, and removing them would garble text.
+    const SHORTEST_SECRET: usize = 6;
+    let sensitive = headers.values().filter(|value| value.is_sensitive());
+    let in_headers = sensitive
+        .filter_map(|value| value.to_str().ok())
+        .flat_map(|value| value.split([' ', ';', ',', '=', '"']));
+    let in_query =
+        uri.query().unwrap_or_default().split('&').filter_map(|pair| Some(pair.split_once('=')?.1));
+    in_headers
+        .chain(in_query)
+        .filter(|secret| secret.len() >= SHORTEST_SECRET && *secret != "Bearer")
+        .map(Into::into)
+        .collect()
 }

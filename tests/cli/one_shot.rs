@@ -157,3 +157,26 @@ fn a_closed_pipe_ends_it_quietly() {
         assert_eq!((ran.code, ran.err.as_str()), (Some(141), ""));
     }
 }
+
+#[test]
+fn each_preset_reads_its_own_key_and_no_other() {
+    for name in ["openrouter", "groq", "deepseek", "mistral", "xai", "ollama", "llama.cpp", "vllm"]
+    {
+        let rig = Rig::new(vec![Response::text("ok"); 2]);
+        let variable = format!("{}_API_KEY", name.trim_end_matches(".cpp").to_uppercase());
+        for own in [None, Some((&variable, "own"))] {
+            assert!(
+                rig.command(&["--provider", name, "hi"])
+                    .envs(own)
+                    .output()
+                    .unwrap()
+                    .status
+                    .success()
+            );
+        }
+        assert_eq!(
+            rig.requests().iter().map(|it| &it["authorization"]).collect::<Vec<_>>(),
+            [&Value::Null, &json!("Bearer own")]
+        );
+    }
+}

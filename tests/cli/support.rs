@@ -99,17 +99,10 @@ impl Rig {
 
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_pi-agent"));
-        command
-            .args([
-                "--provider",
-                "openai-compatible",
-                "--model",
-                "mock-1",
-                "--base-url",
-                &self.url,
-                "--no-session",
-            ])
-            .args(args);
+        command.args(["--model", "mock-1", "--base-url", &self.url, "--no-session"]).args(args);
+        if !args.contains(&"--provider") {
+            command.args(["--provider", "openai-compatible"]);
+        }
         command.current_dir(self.folder.path().join("work")).env_clear().env("PATH", env!("PATH"));
         command.env("HOME", self.folder.path().join("home")).env("OPENAI_API_KEY", KEY);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -134,7 +127,10 @@ fn read_request(socket: &TcpStream) -> Value {
     let head: Vec<_> =
         reader.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
     let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")).unwrap();
-    serde_json::from_reader(reader.take(length.parse().unwrap())).unwrap()
+    let mut request: Value = serde_json::from_reader(reader.take(length.parse().unwrap())).unwrap();
+    request["authorization"] =
+        json!(head.iter().find_map(|line| line.strip_prefix("authorization: ")));
+    request
 }
 
 #[derive(Debug)]

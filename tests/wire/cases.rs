@@ -17,6 +17,8 @@ fn every_case_ends_as_it_should() {
         let format = match case["api"].as_str().unwrap() {
             "openai-chat" => Format::Chat,
             "anthropic" => Format::Anthropic,
+            "openai-responses" => Format::Responses,
+            "google" => Format::Gemini,
             other => panic!("unknown api {other}"),
         };
         played += 1;

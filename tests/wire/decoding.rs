@@ -136,7 +136,7 @@ async fn the_captures_of_a_real_server_decode() {
         std::fs::read(format!("{}/tests/wire/captures/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
     };
     let weather = |city| json!(["get_weather", { "city": city }]);
-    for (format, prefix) in FORMATS.into_iter().zip(["chat", "messages"]) {
+    for (format, prefix) in FORMATS.into_iter().zip(["chat", "messages", "responses"]) {
         let reply = async |name| {
             reply_to(format, Response::ok([capture(format!("{prefix}-{name}.sse"))])).await.unwrap()
         };
@@ -147,7 +147,11 @@ async fn the_captures_of_a_real_server_decode() {
             (answer.text(), answer.stop_reason),
             ("17 degrees and sunny".into(), StopReason::Stop)
         );
-        assert_eq!((answer.usage.input, answer.usage.cache_read, answer.usage.output), (1, 58, 6));
+        assert_eq!(
+            (answer.usage.input, answer.usage.cache_read, answer.usage.output),
+            (1, 58, 6),
+            "{format:?}"
+        );
         let overflow = Response::failure(
             400,
             String::from_utf8(capture(format!("{prefix}-overflow.json"))).unwrap(),
@@ -208,6 +212,11 @@ async fn chat_fragments_find_their_calls() {
             "a fresh id and the name each time",
             json!([[0, "x", "a", ""], [0, "y", "a", open], [0, "z", "a", one_end]]),
             &one,
+        ),
+        (
+            "one index and one name, no arguments",
+            json!([[0, "x", "a", "{}"], [0, "y", "a", ""]]),
+            &json!([["a", {}], ["a", {}]]),
         ),
         (
             "an empty fragment on a new index",
@@ -317,4 +326,109 @@ async fn an_anthropic_turn_that_pauses_is_sent_back_and_a_refusal_is_final() {
         .unwrap_err();
     assert_eq!((failed.kind(), server.seen().len()), (ErrorKind::Refused, 2));
     assert_eq!(items(&server.last().json()["messages"]).last().unwrap()["role"], "assistant");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_finished_responses_item_overrules_its_deltas_and_the_last_event_fills_the_gaps() {
+    let call = |id, arguments| json!({ "type": "function_call", "id": id, "call_id": id, "name": "read", "arguments": arguments });
+    let said = json!({ "type": "message", "phase": "commentary", "content": [{ "type": "output_text", "text": "Hello there" }] });
+    let reasoning = |encrypted: Value| json!({ "type": "reasoning", "id": "rs", "summary": [], "encrypted_content": encrypted });
+    let event = |kind, index, item: &Value| json!({ "type": format!("response.output_item.{kind}"), "output_index": index, "item": item });
+    let output = [
+        reasoning(json!("late")),
+        said.clone(),
+        call("renamed", r#"{"path":"b"}"#),
+        call("unseen", r#"{"path":"c"}"#),
+        reasoning(json!("last")),
+    ];
+    let events = [
+        event("done", 0, &reasoning(Value::Null)),
+        json!({ "type": "response.output_text.delta", "output_index": 1, "delta": "Hello" }),
+        event("done", 1, &said),
+        event("added", 2, &call("one", "")),
+        json!({ "type": "response.function_call_arguments.delta", "output_index": 2, "delta": r#"{"path":"a"}"# }),
+        event("done", 2, &call("one", r#"{"path":"b"}"#)),
+        json!({ "type": "response.completed", "response": { "output": output } }),
+    ];
+    let server = Server::new([
+        Response::ok([sse(&events).replace(
+            r#""id":"rs","summary":[],"encrypted_content":"last""#,
+            r#""encrypted_content":"last""#,
+        )]),
+        Format::Responses.says("ok"),
+    ]);
+    let read =
+        tool_fn("read", "", |arguments: Value, _| async move { Ok(arguments["path"].clone()) });
+    Agent::builder(Format::Responses.endpoint("m", &server))
+        .tool(read.read_only())
+        .build()
+        .unwrap()
+        .prompt("go")
+        .await
+        .unwrap();
+    let body = server.last().json();
+    assert_eq!(crate::rules::check(Format::Responses, &body), ["\"b\"", "\"c\""]);
+    assert!(
+        occurs(
+            &json!([{ "encrypted_content": "late" }, { "phase": "commentary", "content": [{ "text": "Hello there" }] }]),
+            &body
+        ),
+        "{body}"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn gemini_signatures_stay_on_their_parts_and_ids_are_echoed_only_if_given() {
+    let parts = [
+        json!({ "thought": true, "text": "Hm", "thoughtSignature": "one" }),
+        json!({ "text": "Look" }),
+        json!({ "functionCall": { "name": "read", "id": "given", "args": {} }, "thoughtSignature": "two" }),
+        json!({ "functionCall": { "name": "read", "args": {} } }),
+        json!({ "text": "", "thoughtSignature": "three" }),
+    ];
+    let events = parts.clone().map(|part| json!({ "candidates": [{ "content": { "parts": [part] }, "finishReason": "STOP" }] }));
+    let server = Server::new([Response::ok([sse(&events)]), Format::Gemini.says("ok")]);
+    let session = Agent::builder(Format::Gemini.endpoint("gemini-3.5-flash", &server))
+        .build()
+        .unwrap()
+        .session();
+    session.prompt("go").await.unwrap();
+    assert_eq!(server.last().json()["contents"][1]["parts"], json!(parts));
+
+    session.set_provider(Format::Gemini.endpoint("gemini-4-neon", &server)).unwrap();
+    session.prompt("again").await.unwrap();
+    let body = server.last().json();
+    let signatures: Vec<_> =
+        walk(&body).into_iter().filter_map(|part| part.get("thoughtSignature")).collect();
+    assert_eq!(signatures, ["skip_thought_signature_validator"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn gemini_finish_reasons() {
+    for (reason, expected) in [
+        ("MAX_TOKENS", Ok(StopReason::Length)),
+        ("CONTINUATION", Ok(StopReason::Length)),
+        ("SAFETY", Err(ErrorKind::Refused)),
+        ("SOMETHING_NEW", Err(ErrorKind::Refused)),
+        ("MALFORMED_FUNCTION_CALL", Err(ErrorKind::Protocol)),
+        ("MALFORMED_RESPONSE", Err(ErrorKind::Unavailable)),
+    ] {
+        let reply = reply_to(
+            Format::Gemini,
+            Response::ok([sse(&Format::Gemini.events(&["x"], &[])).replace("STOP", reason)]),
+        )
+        .await;
+        assert_eq!(reply.map(|reply| reply.stop_reason).map_err(|error| error.kind()), expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn keep_alives_do_not_hold_a_finished_reply_open() {
+    for format in FORMATS {
+        let pings = (0..100)
+            .flat_map(|_| [Step::Sleep(Duration::from_secs(3)), Step::Send(": ping\n\n".into())]);
+        let start = Instant::now();
+        reply_to(format, pings.fold(format.says("ok"), Response::then)).await.unwrap();
+        assert!(start.elapsed() <= Duration::from_secs(5), "{format:?}");
+    }
 }

@@ -19,6 +19,8 @@ async fn failures_are_classified_by_code_and_status_before_wording() {
         (429, error("insufficient_quota", "pay up"), OutOfCredit, "pay up"),
         (400, error("context_length_exceeded", "no"), ContextOverflow, "no"),
         (400, error("", "Prompt is too long: 9 > 8"), ContextOverflow, "9 > 8"),
+        (429, json!({ "error": { "message": "daily", "details": [{ "violations": [{ "quotaId": "RequestsPerDayPerProject" }] }] } }).to_string(), OutOfCredit, "daily"),
+        (400, json!({ "error": { "message": "bad key", "details": [{ "reason": "API_KEY_INVALID" }] } }).to_string(), Auth, "bad key"),
         (413, String::new(), ContextOverflow, "413"),
         (408, String::new(), Timeout, "408"),
         (409, json!({ "detail": "locked" }).to_string(), Unavailable, "locked"),
@@ -99,12 +101,13 @@ async fn no_secret_is_shown_even_if_the_server_echoes_it() {
             Response::failure(401, &echo),
             Response::ok([sse(&[&echo])]),
             Response::ok([sse(&[KEY])]),
+            Response::failure(401, format!("{KEY} {}{KEY}", "x".repeat(1975))),
         ] {
             let server = Server::new([response]);
             let endpoint = format
                 .endpoint("m", &server)
                 .base_url("http://127.0.0.1/v1?key=query-secret")
-                .header("x-extra", "Bearer header-secret");
+                .header("x-extra", "session=header-secret; lang=en");
             let agent =
                 Agent::builder(endpoint.clone()).retry(RetryPolicy::never()).build().unwrap();
             let failed = agent.prompt("go").await.unwrap_err();
@@ -114,7 +117,9 @@ async fn no_secret_is_shown_even_if_the_server_echoes_it() {
                 server.last().request.headers()
             );
             assert!(
-                shown.contains("[redacted]") && !shown.contains(KEY) && !shown.contains("-secret"),
+                shown.contains("[redacted]")
+                    && !shown.contains(&KEY[..4])
+                    && !shown.contains("-secret"),
                 "{shown}"
             );
         }

@@ -34,7 +34,9 @@ fn call() -> impl Strategy<Value = ToolCall> {
 }
 
 fn message() -> impl Strategy<Value = Message> {
-    let signature = prop::option::of(Just("reasoning".to_owned()));
+    let signature = prop::option::of(
+        select(&["reasoning", r#"{"encrypted_content":"x"}"#][..]).prop_map(String::from),
+    );
     let block = prop_oneof![
         2 => text().prop_map(Block::text),
         1 => (text(), signature, any::<bool>()).prop_map(|(text, signature, redacted)| Block::Thinking { text, signature, redacted }),

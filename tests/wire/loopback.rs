@@ -10,20 +10,24 @@ use crate::support::*;
 
 const STREAMING: &str = "HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n";
 
-async fn listen() -> (TcpListener, String) {
+pub async fn listen() -> (TcpListener, String) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     (listener, url)
 }
 
-struct Peer(BufReader<TcpStream>);
+pub struct Peer(BufReader<TcpStream>);
 
 impl Peer {
     async fn accept(listener: &TcpListener) -> Self {
-        Self(BufReader::new(listener.accept().await.unwrap().0))
+        Self::new(listener.accept().await.unwrap().0)
     }
 
-    async fn request(&mut self) -> Value {
+    pub fn new(socket: TcpStream) -> Self {
+        Self(BufReader::new(socket))
+    }
+
+    pub async fn request(&mut self) -> Value {
         let mut head = String::new();
         while !head.ends_with("\r\n\r\n") {
             assert!(self.0.read_line(&mut head).await.unwrap() > 0, "the client hung up");
@@ -34,7 +38,7 @@ impl Peer {
         serde_json::from_slice(&body).unwrap()
     }
 
-    async fn write(&mut self, text: &str) {
+    pub async fn write(&mut self, text: &str) {
         self.0.write_all(text.as_bytes()).await.unwrap();
     }
 

@@ -157,7 +157,11 @@ async fn images_go_where_each_format_takes_them() {
     ];
     let in_chat = json!([{ "role": "tool", "content": "shot" }, { "role": "user", "content": [{ "image_url": { "url": "data:image/png;base64,aGk=" } }] }]);
     let in_anthropic = json!({ "type": "tool_result", "content": [{ "text": "shot" }, { "source": { "media_type": "image/png", "data": "aGk=" } }] });
-    for (format, expected) in [(Format::Chat, in_chat), (Format::Anthropic, in_anthropic)] {
+    let in_responses = json!({ "output": [{ "text": "shot" }, { "type": "input_image", "image_url": "data:image/png;base64,aGk=" }] });
+    let in_gemini = json!([{ "parts": [{ "functionResponse": { "response": { "output": "shot" } } }] }, { "parts": [{ "inlineData": { "data": "aGk=" } }] }]);
+    for (format, expected) in
+        FORMATS.into_iter().zip([in_chat, in_anthropic, in_responses, in_gemini])
+    {
         let server = Server::new([format.says("ok")]);
         format.endpoint("m", &server).stream(Request::new(history.clone())).count().await;
         assert!(occurs(&expected, &server.last().json()), "{format:?}");
@@ -219,4 +223,75 @@ async fn arguments_of_any_characters_go_back_unchanged() {
         server.last().json()["messages"][1]["tool_calls"][0]["function"]["arguments"],
         arguments.to_string()
     );
+}
+
+#[tokio::test]
+async fn a_responses_request_stores_nothing() {
+    let seen = sent(
+        Format::Responses,
+        "gpt-5",
+        |it| it,
+        |it| it.system("Be brief.").tool(tool()).thinking(Thinking::High).max_tokens(100),
+    )
+    .await;
+    let expected = json!({
+        "model": "gpt-5", "stream": true, "store": false, "include": ["reasoning.encrypted_content"],
+        "reasoning": { "effort": "high", "summary": "auto" }, "max_output_tokens": 16484, "instructions": "Be brief.",
+        "tools": [{ "type": "function", "strict": false, "name": "t", "description": "A \"tool\"", "parameters": { "type": "object", "properties": {} } }],
+        "input": [{ "type": "message", "role": "user", "content": [{ "type": "input_text", "text": "go" }] }],
+    });
+    assert_eq!((seen.json(), seen.request.uri().path()), (expected, "/v1/responses"));
+}
+
+#[tokio::test]
+async fn a_gemini_request_thinks_as_its_model_does_and_merges_extra_fields() {
+    for (model, path, thinking) in [
+        (
+            "models/gemini-2.5-pro",
+            "gemini-2.5-pro",
+            json!({ "includeThoughts": true, "thinkingBudget": 1024 }),
+        ),
+        (
+            "gemini-3.1-pro-preview",
+            "gemini-3.1-pro-preview",
+            json!({ "includeThoughts": true, "thinkingLevel": "LOW" }),
+        ),
+        (
+            "gemini-flash/../?x",
+            "gemini-flash%2F..%2F%3Fx",
+            json!({ "includeThoughts": true, "thinkingLevel": "MINIMAL" }),
+        ),
+    ] {
+        let extra = |it: Endpoint| it.body_field("generationConfig", json!({ "topK": 5 }));
+        let seen = sent(Format::Gemini, model, extra, |it| {
+            it.system("Be brief.").thinking(Thinking::Minimal)
+        })
+        .await;
+        let expected = json!({
+            "generationConfig": { "thinkingConfig": thinking, "topK": 5 },
+            "systemInstruction": { "parts": [{ "text": "Be brief." }] },
+            "contents": [{ "role": "user", "parts": [{ "text": "go" }] }],
+        });
+        assert_eq!(seen.json(), expected);
+        assert_eq!(
+            seen.request.uri().to_string(),
+            format!("http://127.0.0.1/v1/models/{path}:streamGenerateContent?alt=sse")
+        );
+        assert_eq!(seen.request.headers()["x-goog-api-key"], KEY);
+    }
+    let bare =
+        sent(Format::Gemini, "m", |it| it.body_field("generationConfig", Value::Null), |it| it)
+            .await;
+    assert_eq!(bare.json().as_object().unwrap().len(), 1);
+}
+
+#[tokio::test]
+async fn mistral_gets_ids_of_nine_characters() {
+    let server = Server::new([
+        Response::ok([sse(&Format::Chat.events(&[], &["a"]))]),
+        Format::Chat.says("ok"),
+    ]);
+    let mistral = Endpoint::named("mistral", "m").unwrap().api_key(KEY).transport(server.clone());
+    Agent::builder(mistral).build().unwrap().prompt("go").await.unwrap();
+    assert_eq!(server.last().json()["messages"][2]["tool_call_id"].as_str().unwrap().len(), 9);
 }

@@ -9,6 +9,8 @@ pub fn check(format: Format, body: &Value) -> Vec<Value> {
     match format {
         Format::Chat => chat(body),
         Format::Anthropic => anthropic(body),
+        Format::Responses => responses(body),
+        Format::Gemini => gemini(body),
     }
 }
 
@@ -139,4 +141,77 @@ fn anthropic_block(block: &Value) {
     };
     let known = |key: &String| key == "type" || fields.split(' ').any(|field| field == key);
     assert!(valid && block.as_object().unwrap().keys().all(known), "bad block {block}");
+}
+
+fn responses(body: &Value) -> Vec<Value> {
+    for tool in items(&body["tools"]) {
+        assert!(
+            is_name(&tool["name"])
+                && tool["parameters"]["type"] == "object"
+                && tool["strict"] == false
+        );
+    }
+    let (input, mut ledger) = (items(&body["input"]), Ledger::default());
+    assert!(!input.is_empty() && body["store"] == false);
+    for (at, item) in input.iter().enumerate() {
+        match item["type"].as_str().unwrap() {
+            "function_call" => {
+                assert!(
+                    is_name(&item["call_id"])
+                        && is_name(&item["name"])
+                        && is_object_text(&item["arguments"])
+                );
+                ledger.call(&item["call_id"]);
+            }
+            "function_call_output" => ledger.result(&item["call_id"], &item["output"]),
+            "reasoning" => {
+                let next = &input[at + 1];
+                assert!(item["summary"].is_array() && is_said(&item["encrypted_content"]));
+                assert!(
+                    next["type"] == "reasoning"
+                        || next["type"] == "function_call"
+                        || next["role"] == "assistant"
+                );
+            }
+            _ => {
+                let side = if item["role"] == "assistant" { "output_" } else { "input_" };
+                assert!(side == "output_" || ledger.owed.is_empty());
+                assert!(
+                    is_said(&item["content"])
+                        && items(&item["content"])
+                            .iter()
+                            .all(|part| part["type"].as_str().unwrap().starts_with(side))
+                );
+            }
+        }
+    }
+    ledger.settled()
+}
+
+fn gemini(body: &Value) -> Vec<Value> {
+    for tool in items(&body["tools"][0]["functionDeclarations"]) {
+        assert!(is_name(&tool["name"]) && tool["parametersJsonSchema"]["type"] == "object");
+    }
+    let (turns, mut owed, mut results) = (items(&body["contents"]), Vec::new(), Vec::new());
+    assert!(turns[0]["role"] == "user" && turns.last().unwrap()["role"] == "user");
+    for turn in turns {
+        let parts = items(&turn["parts"]);
+        assert!(
+            !parts.is_empty()
+                && parts
+                    .iter()
+                    .all(|part| part["text"] != "" || is_said(&part["thoughtSignature"]))
+        );
+        let all = |kind| parts.iter().filter_map(move |part| part.get(kind));
+        let named = |kind| all(kind).map(|it| (&it["name"], &it["id"])).collect::<Vec<_>>();
+        assert_eq!(named("functionResponse"), std::mem::replace(&mut owed, named("functionCall")));
+        assert!(
+            all("functionCall").all(|call| call["args"].is_object() && turn["role"] == "model")
+        );
+        results.extend(
+            all("functionResponse")
+                .map(|it| Value::Object(it["response"].as_object().unwrap().clone())),
+        );
+    }
+    results
 }

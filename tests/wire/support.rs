@@ -13,15 +13,20 @@ pub const KEY: &str = "dummy-key";
 pub enum Format {
     Chat,
     Anthropic,
+    Responses,
+    Gemini,
 }
 
-pub const FORMATS: [Format; 2] = [Format::Chat, Format::Anthropic];
+pub const FORMATS: [Format; 4] =
+    [Format::Chat, Format::Anthropic, Format::Responses, Format::Gemini];
 
 impl Format {
     pub fn endpoint(self, model: &str, server: &Server) -> Endpoint {
         let provider = match self {
             Self::Chat => "openai-compatible",
             Self::Anthropic => "anthropic",
+            Self::Responses => "openai",
+            Self::Gemini => "google",
         };
         Endpoint::named(provider, model)
             .unwrap()
@@ -48,6 +53,41 @@ impl Format {
                 }
                 let usage = json!({ "prompt_tokens": 30, "completion_tokens": 5, "prompt_tokens_details": { "cached_tokens": 20 } });
                 events.push(json!({ "choices": [{ "finish_reason": "stop" }], "usage": usage }));
+            }
+            Self::Responses => {
+                let added = |index, item| json!({ "type": "response.output_item.added", "output_index": index, "item": item });
+                let delta = |kind, index, text: &str| json!({ "type": format!("response.{kind}.delta"), "output_index": index, "delta": text });
+                events.push(json!({ "type": "response.created", "response": { "id": "r1" } }));
+                events.push(added(0, json!({ "type": "message", "id": "msg_1" })));
+                events.extend(words.iter().map(|word| delta("output_text", 0, word)));
+                for (index, id, json) in calls {
+                    events.push(added(
+                        index,
+                        json!({ "type": "function_call", "call_id": id, "name": "read" }),
+                    ));
+                    events.extend(
+                        json.chars()
+                            .map(|c| delta("function_call_arguments", index, &c.to_string())),
+                    );
+                }
+                let usage = json!({ "input_tokens": 30, "output_tokens": 5, "input_tokens_details": { "cached_tokens": 20 } });
+                events.push(json!({ "type": "response.completed", "response": { "id": "r1", "usage": usage } }));
+            }
+            Self::Gemini => {
+                let chunk = |part, count: usize| json!({ "candidates": [{ "content": { "parts": [part] } }], "usageMetadata": { "promptTokenCount": 30, "candidatesTokenCount": count }, "responseId": "r1" });
+                events.extend(
+                    words
+                        .iter()
+                        .zip(1..)
+                        .map(|(word, count)| chunk(json!({ "text": word }), count)),
+                );
+                events.extend(paths.iter().map(|path| {
+                    chunk(
+                        json!({ "functionCall": { "name": "read", "args": { "path": path } } }),
+                        5,
+                    )
+                }));
+                events.push(json!({ "candidates": [{ "finishReason": "STOP" }], "usageMetadata": { "cachedContentTokenCount": 20, "candidatesTokenCount": 5 } }));
             }
             Self::Anthropic => {
                 let delta = |index, delta| json!({ "type": "content_block_delta", "index": index, "delta": delta });

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use clap::{Parser, ValueEnum};
+use pi_agent::provider::Connection;
 use pi_agent::resources::Resources;
 use pi_agent::workspace::Workspace;
 use pi_agent::{Agent, BoxError, Endpoint, Thinking};
@@ -23,7 +24,8 @@ pub struct Flags {
     /// Answer and exit, as the text and json modes always do
     #[arg(short, long)]
     print: bool,
-    /// anthropic or openai-compatible
+    /// anthropic, openai, google, openai-compatible, openrouter, groq, deepseek, mistral, xai, ollama,
+    /// llama.cpp or vllm
     #[arg(long, value_name = "NAME")]
     provider: String,
     /// The model's name at that provider
@@ -32,6 +34,9 @@ pub struct Flags {
     /// Another server that speaks the provider's format
     #[arg(long, value_name = "URL")]
     base_url: Option<String>,
+    /// For openai: auto, sse or websocket
+    #[arg(long, value_name = "KIND", default_value = "auto")]
+    transport: Connection,
     /// How to talk on stdin and stdout
     #[arg(long, value_enum, default_value_t)]
     pub mode: Mode,
@@ -98,7 +103,7 @@ impl Flags {
     }
 
     fn endpoint(&self) -> Result<Endpoint, BoxError> {
-        let endpoint = Endpoint::named(&self.provider, &self.model)?;
+        let endpoint = Endpoint::named(&self.provider, &self.model)?.connection(self.transport);
         let endpoint = self.base_url.as_deref().into_iter().fold(endpoint, Endpoint::base_url);
         Ok(self.idle_timeout.into_iter().fold(endpoint, Endpoint::idle_timeout))
     }

@@ -7,8 +7,6 @@ use serde_json::Value;
 
 use crate::error::{Error, ErrorKind};
 
-const LONGEST_MESSAGE: usize = 2000;
-
 /// No server has a code of its own for an overflow that all its gateways pass on.
 const OVERFLOW_WORDING: &[&str] = &[
     "context length",
@@ -48,11 +46,11 @@ pub(super) fn in_event(data: &str) -> Error {
 }
 
 pub(super) fn refused(reason: &str) -> Error {
-    Error::new(ErrorKind::Refused, format!("the model declined to answer ({reason:.200})"))
+    Error::new(ErrorKind::Refused, format!("the model declined to answer ({reason})"))
 }
 
 pub(super) fn broke_off(reason: &str) -> Error {
-    Error::new(ErrorKind::Unavailable, format!("the server ended the reply with `{reason:.200}`"))
+    Error::new(ErrorKind::Unavailable, format!("the server ended the reply with `{reason}`"))
 }
 
 fn json_or_text(text: &str) -> Value {
@@ -79,6 +77,18 @@ fn describe(status: Option<u16>, json: &Value) -> Error {
         .find_map(final_code)
         .or(failing.map(by_status))
         .or_else(|| names().find_map(by_code));
+    // Google says in its details which quota ran out, and how long to wait.
+    let details = || body["details"].as_array().into_iter().flatten();
+    let quotas = || details().filter_map(|detail| detail["violations"].as_array()).flatten();
+    let kind = match kind {
+        _ if quotas().any(|it| it["quotaId"].as_str().is_some_and(|id| id.contains("PerDay"))) => {
+            Some(ErrorKind::OutOfCredit)
+        }
+        _ if details().any(|detail| detail["reason"] == "API_KEY_INVALID") => Some(ErrorKind::Auth),
+        kind => kind,
+    };
+    let wait = details()
+        .find_map(|detail| duration(detail["retryDelay"].as_str()?.strip_suffix('s')?, 1.0));
     let lowercase = text.to_lowercase();
     let kind = match kind {
         None | Some(ErrorKind::Rejected)
@@ -99,7 +109,8 @@ fn describe(status: Option<u16>, json: &Value) -> Error {
         None => "the server reported an error".into(),
     };
     let text = if text.is_empty() { "(no message)" } else { &text };
-    let error = Error::new(kind, format!("{source}: {text:.LONGEST_MESSAGE$}"));
+    let error = Error::new(kind, format!("{source}: {text}"));
+    let error = wait.into_iter().fold(error, Error::with_retry_after);
     failing.or(status).into_iter().fold(error, Error::with_status)
 }
 
@@ -137,7 +148,10 @@ fn by_code(code: &str) -> Option<ErrorKind> {
         "rate_limit_error" | "rate_limit_exceeded" => ErrorKind::RateLimited,
         "timeout_error" => ErrorKind::Timeout,
         "overloaded_error" | "api_error" | "server_error" => ErrorKind::Unavailable,
-        _ if code.starts_with("invalid_") || code.contains("not_found") => ErrorKind::Rejected,
+        _ if code.contains("policy") => ErrorKind::Refused,
+        _ if ["invalid_", "not_found", "image", "mismatch"].iter().any(|it| code.contains(it)) => {
+            ErrorKind::Rejected
+        }
         _ => return None,
     })
 }

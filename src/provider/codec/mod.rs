@@ -3,22 +3,27 @@
 mod anthropic;
 mod chat;
 mod failure;
+mod gemini;
+mod responses;
+mod shape;
 mod write;
 
 use std::borrow::Cow;
 use std::fmt::Debug;
+use std::sync::Arc;
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::repair::{IdRule, Part};
 use super::{Delta, Request};
 use crate::error::Error;
-use crate::message::{Content, ToolResultMessage};
+use crate::message::{Content, ToolResultMessage, Usage};
 use crate::queue::Queue;
 pub(super) use anthropic::AnthropicMessages;
-pub use anthropic::ThinkingStyle;
 pub(super) use chat::ChatCompletions;
 pub(super) use failure::classify;
+pub(super) use gemini::Gemini;
+pub(super) use responses::Responses;
 
 /// How long a server should keep a prompt in its cache.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -32,13 +37,22 @@ pub enum Cache {
     Long,
 }
 
+/// How a Claude or Gemini model is asked to think.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ThinkingStyle {
+    /// With a number of tokens, as models before Claude 4.6 and Gemini 3 need.
+    Budget,
+    /// With a level of effort, leaving the amount to the model.
+    Adaptive,
+}
+
 /// The flags in which servers of one format differ.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Dialect {
     pub cache: Cache,
     pub thinking_style: Option<ThinkingStyle>,
-    /// Whether the server is the format's maker's, which takes fields that others refuse.
-    pub first_party: bool,
+    /// Whether the server is OpenAI's own, which takes fields that its imitators refuse.
+    pub is_openai: bool,
 }
 
 /// A request body is `{`, the options, the preamble, the history's parts, and `]}`.
@@ -67,7 +81,7 @@ pub(super) trait Codec: Debug + Send + Sync {
     fn preamble(&self, out: &mut Vec<u8>, request: &Request, dialect: Dialect);
 
     /// Writes a part as items of that list, each after a comma.
-    fn part(&self, out: &mut Vec<u8>, part: &Part);
+    fn part(&self, out: &mut Vec<u8>, part: &Part, model: &str);
 
     /// The text that marks the prompt as cacheable up to a part that [asks](Part::asks), and how
     /// many bytes before the part's end it goes.
@@ -131,5 +145,63 @@ fn labelled_images(result: &ToolResultMessage) -> impl Iterator<Item = Content> 
 fn update_counts<const N: usize>(counts: [(&mut u64, &Value); N]) {
     for (count, reported) in counts {
         *count = reported.as_u64().unwrap_or(*count);
+    }
+}
+
+fn images_of(results: &[Arc<ToolResultMessage>]) -> Vec<Content> {
+    results.iter().flat_map(|result| labelled_images(result)).collect()
+}
+
+/// An event that we do not know may hold anything, but one whose type begins with any of `known`
+/// must parse.
+fn skip_if_unknown(
+    name: &str,
+    data: &str,
+    error: serde_json::Error,
+    known: &[&str],
+) -> Result<(), DecodeError> {
+    let json: Value = serde_json::from_str(data).unwrap_or_default();
+    match json["type"].as_str().unwrap_or(name) {
+        "error" => Err(failure::in_event(data).into()),
+        kind if known.iter().any(|start| kind.starts_with(start)) => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+/// Other servers cache without being asked, and strict ones refuse fields that they do not know.
+fn openai_cache_fields(request: &Request, dialect: Dialect) -> Map<String, Value> {
+    let caches = dialect.is_openai && dialect.cache != Cache::Off;
+    let key =
+        (caches && !request.session_id.is_empty()).then(|| format!("{:.64}", request.session_id));
+    let retention = (caches && dialect.cache == Cache::Long).then_some("24h");
+    fields([("prompt_cache_key", json!(key)), ("prompt_cache_retention", json!(retention))])
+}
+
+/// Usage as both of OpenAI's formats count it, with the cached tokens inside the prompt's.
+#[derive(Default)]
+struct OpenAiCounts {
+    prompt: u64,
+    usage: Usage,
+}
+
+impl OpenAiCounts {
+    /// `prompt` and `output` are the format's words for the two.
+    fn update(&mut self, json: &Value, prompt: &str, output: &str) -> Usage {
+        let [tokens, details] = ["tokens", "tokens_details"]
+            .map(|what| [prompt, output].map(|side| &json[format!("{side}_{what}")]));
+        let usage = &mut self.usage;
+        update_counts([
+            (&mut self.prompt, tokens[0]),
+            (&mut usage.output, tokens[1]),
+            (
+                &mut usage.cache_read,
+                details[0].get("cached_tokens").unwrap_or(&json["prompt_cache_hit_tokens"]),
+            ),
+            (&mut usage.cache_write, &details[0]["cache_write_tokens"]),
+            (&mut usage.reasoning, &details[1]["reasoning_tokens"]),
+        ]);
+        usage.input =
+            self.prompt.saturating_sub(usage.cache_read).saturating_sub(usage.cache_write);
+        *usage
     }
 }

@@ -6,6 +6,8 @@ use serde::Serialize;
 use serde_json::ser::{CharEscape, CompactFormatter, Formatter};
 use serde_json::{Serializer, Value};
 
+use crate::tool::ToolSpec;
+
 /// The format's own punctuation goes in `raw`; everything from outside goes through `json`.
 pub(super) trait WriteJson: Sized {
     fn raw(&mut self, syntax: &str) -> &mut Self;
@@ -14,6 +16,16 @@ pub(super) trait WriteJson: Sized {
 
     /// Writes a string that holds `value` as JSON.
     fn json_as_text(&mut self, value: &Value) -> &mut Self;
+
+    /// Writes the fields that every format has for a tool, with the format's name for the schema.
+    fn tool(&mut self, tool: &ToolSpec, schema: &str) -> &mut Self {
+        self.raw(r#""name":"#).json(tool.name()).raw(r#","description":"#).json(tool.description());
+        self.raw(",").json(schema).raw(":").json(tool.parameters())
+    }
+
+    fn data_url(&mut self, mime_type: &str, base64: &str) -> &mut Self {
+        self.json(&format_args!("data:{mime_type};base64,{base64}"))
+    }
 
     /// Writes `[`, the items with commas between them, and `]`.
     fn list<T>(

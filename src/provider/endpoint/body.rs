@@ -9,6 +9,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
+use serde_json::{Map, Value};
 
 use super::Config;
 use crate::message::Message;
@@ -36,6 +37,10 @@ struct Encoded {
     segments: Vec<Segment>,
     parts: Vec<Placed>,
     buffers: Vec<Bytes>,
+    /// How many parts the last message on a socket had, as long as none of them has changed.
+    on_socket: Option<usize>,
+    #[cfg(feature = "websocket")]
+    link: Option<Arc<Mutex<super::socket::Link>>>,
 }
 
 struct Preamble {
@@ -59,19 +64,80 @@ struct Placed {
 
 impl HistoryCache {
     pub(super) fn body(&self, endpoint: &Arc<Config>, request: &Request) -> Vec<Bytes> {
+        self.with(endpoint, request, |encoded| encoded.body(encoded.options(request), request))
+    }
+
+    /// Brings this endpoint's bytes up to date with `request`, and uses them.
+    fn with<T>(
+        &self,
+        endpoint: &Arc<Config>,
+        request: &Request,
+        then: impl FnOnce(&mut Encoded) -> T,
+    ) -> T {
         let mut recent = lock(&self.0);
         let known = recent.iter().position(|encoded| Arc::ptr_eq(&encoded.endpoint, endpoint));
         let mut encoded = known.map_or_else(|| Encoded::new(endpoint), |at| recent.remove(at));
         encoded.update(request.messages());
-        let body = encoded.body(request);
+        let result = then(&mut encoded);
         recent.truncate(ENDPOINTS_REMEMBERED - 1);
         recent.reserve_exact(1);
         recent.insert(0, encoded);
-        body
+        result
     }
 
     pub fn clear(&self) {
         lock(&self.0).clear();
+    }
+}
+
+#[cfg(feature = "websocket")]
+impl HistoryCache {
+    pub(super) fn link(
+        &self,
+        endpoint: &Arc<Config>,
+        request: &Request,
+    ) -> Arc<Mutex<super::socket::Link>> {
+        self.with(endpoint, request, |encoded| encoded.link.get_or_insert_default().clone())
+    }
+
+    /// A `response.create` message. It has only the new items if the history is exactly what the
+    /// server remembers under the id `previous`, and more.
+    pub(super) fn socket_message(
+        &self,
+        endpoint: &Arc<Config>,
+        request: &Request,
+        previous: Option<String>,
+    ) -> Vec<u8> {
+        self.with(endpoint, request, |encoded| {
+            let mut options = encoded.options(request);
+            options.shift_remove("stream");
+            options.shift_insert(0, "type".into(), "response.create".into());
+            let known = encoded.on_socket.replace(encoded.parts.len());
+            let remembered = request
+                .latest_reply
+                .as_ref()
+                .filter(|reply| previous.is_some() && reply.response_id == previous);
+            let mut items = Vec::new();
+            if let Some([Placed { part: Part::Reply(reply, results), .. }, later @ ..]) =
+                known.map(|known| &encoded.parts[known..])
+                && remembered.is_some_and(|remembered| Arc::ptr_eq(remembered, reply))
+            {
+                let nothing = crate::message::AssistantMessage::new([], reply.stop_reason);
+                encoded.codec().part(
+                    &mut items,
+                    &Part::Reply(nothing.into(), results.clone()),
+                    &endpoint.model.id,
+                );
+                later.iter().for_each(|placed| {
+                    items.extend_from_slice(&encoded.buffers[placed.buffer][placed.range.clone()])
+                });
+            }
+            let Some((_comma, items)) = items.split_first() else {
+                return encoded.body(options, request).concat();
+            };
+            options.insert("previous_response_id".into(), previous.into());
+            [&encoded.opening(options, request).concat(), items, b"]}"].concat()
+        })
     }
 }
 
@@ -95,6 +161,9 @@ impl Encoded {
             segments: Vec::new(),
             parts: Vec::new(),
             buffers: Vec::new(),
+            on_socket: None,
+            #[cfg(feature = "websocket")]
+            link: None,
         }
     }
 
@@ -129,6 +198,7 @@ impl Encoded {
 
     /// Puts `parts` after the first `kept`. One that has only moved is copied, not encoded.
     fn replace_from(&mut self, kept: usize, parts: impl Iterator<Item = Part>) {
+        self.on_socket.take_if(|sent| kept < *sent);
         let displaced = self.parts.drain(kept..).map(|Placed { part, buffer, range }| {
             (hint(&part), (self.buffers[buffer].slice(range), part))
         });
@@ -146,7 +216,7 @@ impl Encoded {
             let start = open.len();
             match displaced.get(&hint(&part)) {
                 Some((bytes, old)) if same(old, &part) => open.extend_from_slice(bytes),
-                _ => self.codec().part(&mut open, &part),
+                _ => self.codec().part(&mut open, &part, &self.endpoint.model.id),
             }
             self.parts.push(Placed { part, buffer: self.buffers.len(), range: start..open.len() });
             if open.len() >= SMALLEST_BUFFER {
@@ -158,9 +228,9 @@ impl Encoded {
         }
     }
 
-    fn body(&mut self, request: &Request) -> Vec<Bytes> {
+    fn body(&mut self, options: Map<String, Value>, request: &Request) -> Vec<Bytes> {
         let mut body = Vec::with_capacity(self.buffers.len() + 7);
-        body.extend([self.options(request), self.preamble(request)]);
+        body.extend(self.opening(options, request));
         let mut marks = self.cache_marks().peekable();
         for (number, buffer) in self.buffers.iter().enumerate() {
             // The first part needs no comma before it.
@@ -175,14 +245,19 @@ impl Encoded {
         body
     }
 
-    fn options(&self, request: &Request) -> Bytes {
+    fn options(&self, request: &Request) -> Map<String, Value> {
         let Config { model, dialect, body_fields, .. } = &*self.endpoint;
         let mut fields = self.codec().options(&model.id, request, *dialect);
-        fields.extend(body_fields.clone());
-        fields.retain(|_, value| !value.is_null());
-        let mut open = serde_json::to_vec(&fields).unwrap_or_default();
+        merge(&mut fields, body_fields);
+        fields
+    }
+
+    /// The body up to its history.
+    fn opening(&mut self, options: Map<String, Value>, request: &Request) -> [Bytes; 2] {
+        let mut open = serde_json::to_vec(&options).unwrap_or_default();
         open.pop();
-        open.into()
+        // With no field before it, the preamble needs no comma.
+        [open.into(), self.preamble(request).slice(usize::from(options.is_empty())..)]
     }
 
     fn preamble(&mut self, request: &Request) -> Bytes {
@@ -238,5 +313,15 @@ fn same(a: &Part, b: &Part) -> bool {
                 && these.iter().zip(those).all(|(a, b)| equal(a, b))
         }
         _ => false,
+    }
+}
+
+fn merge(ours: &mut Map<String, Value>, theirs: &Map<String, Value>) {
+    for (name, value) in theirs {
+        match (ours.get_mut(name), value) {
+            (_, Value::Null) => drop(ours.shift_remove(name)),
+            (Some(Value::Object(ours)), Value::Object(theirs)) => merge(ours, theirs),
+            _ => drop(ours.insert(name.clone(), value.clone())),
+        }
     }
 }

@@ -5,6 +5,8 @@ mod key;
 mod reply;
 mod send;
 mod silence;
+#[cfg(feature = "websocket")]
+mod socket;
 mod vendor;
 
 use std::fmt;
@@ -24,6 +26,32 @@ use crate::transport::Transport;
 pub(crate) use body::HistoryCache;
 use key::Key;
 use vendor::Vendor;
+
+const OWN_FIELDS: &str =
+    "contents input instructions messages stream system systemInstruction tools";
+
+/// How requests to OpenAI's Responses API travel. Every other format uses server-sent events.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Connection {
+    /// A WebSocket to OpenAI's own server if the `websocket` feature is on, and otherwise `Sse`.
+    #[default]
+    Auto,
+    /// An HTTP request for each reply.
+    Sse,
+    /// One WebSocket for each conversation, which carries only the new items. It reconnects, and
+    /// falls back to `Sse` for a while if that fails. Needs the `websocket` feature.
+    WebSocket,
+}
+
+impl std::str::FromStr for Connection {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        serde_json::from_value(name.into())
+            .map_err(|error| Error::config("not a kind of connection").with_cause(error))
+    }
+}
 
 /// A model behind an HTTP API. Cheap to clone, and clones share their connections.
 ///
@@ -47,6 +75,7 @@ struct Config {
     headers: HeaderMap,
     body_fields: Map<String, Value>,
     dialect: Dialect,
+    connection: Connection,
     images: bool,
     idle_timeout: Duration,
     max_event_bytes: usize,
@@ -58,19 +87,31 @@ struct Config {
 impl Endpoint {
     /// Anthropic's Messages API, with the key in `ANTHROPIC_API_KEY`.
     pub fn anthropic(model: &str) -> Self {
-        Self::of(&vendor::ANTHROPIC, model)
+        Self::of(vendor::ANTHROPIC, model)
+    }
+
+    /// OpenAI's Responses API, with the key in `OPENAI_API_KEY`.
+    pub fn openai(model: &str) -> Self {
+        Self::of(vendor::OPENAI, model)
+    }
+
+    /// Google's Gemini API, with the key in `GEMINI_API_KEY`.
+    pub fn google(model: &str) -> Self {
+        Self::of(vendor::GOOGLE, model)
     }
 
     /// Any server that speaks OpenAI's Chat Completions. `base_url` usually ends in `/v1`.
     ///
     /// It has no key until you give it one, so that one vendor's never reaches another.
     pub fn openai_compatible(base_url: &str, model: &str) -> Self {
-        Self::of(&vendor::OPENAI_COMPATIBLE, model).base_url(base_url).edit(|it| it.key = Key::None)
+        Self::of(vendor::OPENAI_COMPATIBLE, model).base_url(base_url).edit(|it| it.key = Key::None)
     }
 
     /// Chooses the provider at run time, with its usual URL and key variable.
     ///
-    /// The names are `anthropic`, and `openai-compatible`, which reads `OPENAI_API_KEY` if it is set.
+    /// The names are `anthropic`, `openai`, `google` and `openai-compatible`, which reads
+    /// `OPENAI_API_KEY`; and `openrouter`, `groq`, `deepseek`, `mistral`, `xai`, `ollama`, `llama.cpp`
+    /// and `vllm`, which each read only a variable of their own.
     pub fn named(provider: &str, model: &str) -> Result<Self, Error> {
         Ok(Self::of(vendor::named(provider)?, model))
     }
@@ -88,6 +129,7 @@ impl Endpoint {
             headers: HeaderMap::new(),
             body_fields: Map::new(),
             dialect: Dialect::default(),
+            connection: Connection::Auto,
             images: true,
             idle_timeout: Duration::from_secs(300),
             max_event_bytes: DEFAULT_MAX_MESSAGE_BYTES,
@@ -101,8 +143,8 @@ impl Endpoint {
     #[must_use]
     pub fn base_url(self, url: &str) -> Self {
         self.edit(|it| {
-            it.base_url = url.trim().to_owned();
-            it.dialect.first_party = it.base_url.trim_end_matches('/') == it.vendor.base_url;
+            it.base_url = url.trim().trim_end_matches('/').to_owned();
+            it.dialect.is_openai = it.base_url == vendor::OPENAI_URL;
         })
     }
 
@@ -133,11 +175,12 @@ impl Endpoint {
         })
     }
 
-    /// Adds a top-level field to every request body, or replaces one of our options. Null removes it.
+    /// Adds a top-level field to every request body, or replaces one of our options. An object is
+    /// merged into ours, and null removes a field.
     #[must_use]
     pub fn body_field(self, name: &str, value: impl Into<Value>) -> Self {
         self.edit(|it| {
-            if ["messages", "system", "tools", "stream"].contains(&name) {
+            if OWN_FIELDS.split(' ').any(|own| own == name) {
                 it.refuse(format!("the body field `{name}` is the agent's own, and cannot be set"));
             }
             it.body_fields.insert(name.to_owned(), value.into());
@@ -156,10 +199,16 @@ impl Endpoint {
         self.edit(|it| it.dialect.cache = cache)
     }
 
-    /// Sets how an Anthropic model is asked to think, where its name does not tell.
+    /// Sets how a Claude or Gemini model is asked to think, where its name does not tell.
     #[must_use]
     pub fn thinking_style(self, style: ThinkingStyle) -> Self {
         self.edit(|it| it.dialect.thinking_style = Some(style))
+    }
+
+    /// Chooses between a WebSocket and server-sent events.
+    #[must_use]
+    pub fn connection(self, connection: Connection) -> Self {
+        self.edit(|it| it.connection = connection)
     }
 
     /// Replaces images with a line of text, for a model that takes none.

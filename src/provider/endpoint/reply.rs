@@ -41,6 +41,7 @@ pub(super) struct Reply {
     /// Bytes since the last delta, which bounds a body that never says anything.
     fruitless: usize,
     silence: Silence,
+    lingers: bool,
     /// Deltas since we last had to wait, when the loop would have noticed an abort by itself.
     unchecked: usize,
 }
@@ -73,6 +74,7 @@ impl Reply {
             opening: Some(Vec::new()),
             fruitless: 0,
             silence: Silence::default(),
+            lingers: false,
             unchecked: 0,
             config,
         }
@@ -87,8 +89,8 @@ impl Reply {
                 // The body ended in the middle of this event.
                 Err(DecodeError::Json(_)) if matches!(self.state, State::Draining(_)) => Ok(()),
                 Err(DecodeError::Json(error)) => {
-                    let message = format!("could not read the event `{:.200}`", event.data);
-                    Err(Error::new(ErrorKind::Protocol, message).with_cause(error))
+                    let message = format!("could not read an event ({error}): {}", event.data);
+                    Err(Error::new(ErrorKind::Protocol, message))
                 }
                 Err(DecodeError::Failed(error)) => Err(error),
                 Ok(()) => Ok(()),
@@ -110,12 +112,16 @@ impl Reply {
 
     fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes, Error>>> {
         if let Poll::Ready(chunk) = self.body.poll_next_unpin(cx) {
-            self.silence.broken();
+            // After the stop reason the clock runs on, or keep-alives would hold the reply open.
+            if !self.lingers {
+                self.silence.broken();
+            }
             return Poll::Ready(chunk);
         }
         self.unchecked = 0;
         let idle = self.config.idle_timeout;
-        let patience = if self.decoder.may_end() { idle.min(LINGER) } else { idle };
+        self.lingers = self.decoder.may_end();
+        let patience = if self.lingers { idle.min(LINGER) } else { idle };
         self.silence.poll_longer_than(patience, cx).map(|()| Some(Err(self.config.silence())))
     }
 
@@ -172,7 +178,8 @@ impl Stream for Reply {
         let this = &mut *self;
         loop {
             if let Some(delta) = this.ready.pop() {
-                this.fruitless = 0;
+                (this.fruitless, this.lingers) = (0, false);
+                this.silence.broken();
                 this.unchecked += 1;
                 if this.unchecked > 1 && this.cancel.is_cancelled() {
                     (this.ready, this.state) = (Queue::default(), State::Failed(Error::aborted()));
@@ -187,7 +194,7 @@ impl Stream for Reply {
             match &this.state {
                 State::Done => return Poll::Ready(None),
                 State::Failed(error) => {
-                    let error = this.config.redact(error.clone(), this.key.as_ref());
+                    let error = this.config.presentable(error.clone(), this.key.as_ref());
                     this.state = State::Done;
                     return Poll::Ready(Some(Err(error)));
                 }

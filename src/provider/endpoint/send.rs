@@ -9,26 +9,33 @@ use http::{HeaderMap, HeaderValue, Method, Uri};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::time::timeout;
 
-use super::Config;
 use super::reply::Reply;
+use super::vendor::{self, NeedsKey};
+use super::{Config, Connection};
 use crate::error::{Error, ErrorKind};
 use crate::provider::Request;
 use crate::provider::codec::classify;
-use crate::transport::{HttpRequest, HttpResponse, Transport};
+use crate::transport::{HttpRequest, HttpResponse, Transport, secrets_of};
 
 pub(super) const LONGEST_ERROR_BODY: usize = 64 << 10;
+const LONGEST_MESSAGE: usize = 2000;
 const ERROR_BODY_WAIT: Duration = Duration::from_secs(5);
 
 impl Config {
     /// Checks the set-up, and returns where and how to send.
     pub(super) fn ready(&self) -> Result<(Uri, &dyn Transport), Error> {
-        let needs_key = !self.vendor.key_optional || self.dialect.first_party;
+        let at_its_own_url = self.base_url == self.vendor.base_url;
+        let needs_key = self.vendor.needs_key == NeedsKey::Always
+            || (self.vendor.needs_key == NeedsKey::AtItsOwnUrl && at_its_own_url);
         let own_credentials = ["authorization", self.vendor.codec.key_header().0];
         let needs_key =
             needs_key && !own_credentials.iter().any(|name| self.headers.contains_key(*name));
         let missing_key = self.key.missing(self.vendor.name).filter(|_| needs_key);
         if let Some(error) = self.mistake.clone().or(missing_key) {
             return Err(error);
+        }
+        if self.wants_socket() && !cfg!(feature = "websocket") {
+            return Err(Error::config("a WebSocket connection needs the `websocket` feature"));
         }
         let transport = self.transport.as_deref().ok_or_else(|| {
             Error::config("there is no HTTP client: enable the `http` feature, or set a transport")
@@ -62,7 +69,7 @@ impl Config {
         })?;
         match self.exchange(&request, key.as_ref()).await {
             Ok(response) => Ok(Reply::new(self, response, key, request.cancellation)),
-            Err(error) => Err(self.redact(error, key.as_ref())),
+            Err(error) => Err(self.presentable(error, key.as_ref())),
         }
     }
 
@@ -72,9 +79,15 @@ impl Config {
         key: Option<&SecretString>,
     ) -> Result<HttpResponse, Error> {
         let (uri, transport) = self.ready()?;
+        let headers = self.headers(key)?;
+        #[cfg(feature = "websocket")]
+        if self.wants_socket()
+            && let Some(response) = Box::pin(super::socket::exchange(self, request, &headers)).await
+        {
+            return Ok(response);
+        }
         let mut http = HttpRequest::new(request.encoded.body(self, request));
-        (*http.method_mut(), *http.uri_mut(), *http.headers_mut()) =
-            (Method::POST, uri, self.headers(key)?);
+        (*http.method_mut(), *http.uri_mut(), *http.headers_mut()) = (Method::POST, uri, headers);
         let response = timeout(self.idle_timeout, transport.send(http)).await;
         let response = response.map_err(|_| self.silence())??;
         if response.status().is_success() {
@@ -138,16 +151,18 @@ impl Config {
         )
     }
 
-    pub(super) fn redact(&self, error: Error, key: Option<&SecretString>) -> Error {
-        let headers =
-            self.headers.values().filter_map(|value| value.to_str().ok()?.rsplit(' ').next());
-        let query =
-            self.base_url.split_once('?').into_iter().flat_map(|(_, query)| query.split('&'));
-        let query = query.filter_map(|pair| Some(pair.split_once('=')?.1));
-        key.map(ExposeSecret::expose_secret)
-            .into_iter()
-            .chain(headers)
-            .chain(query)
-            .fold(error, Error::redact)
+    /// Removes secrets, and only then shortens the message: half a key would not be recognised.
+    pub(super) fn presentable(&self, error: Error, key: Option<&SecretString>) -> Error {
+        let secrets =
+            secrets_of(&self.uri().unwrap_or_default(), &self.headers(key).unwrap_or_default());
+        secrets.iter().fold(error, |error, secret| error.redact(secret)).shortened(LONGEST_MESSAGE)
+    }
+
+    fn wants_socket(&self) -> bool {
+        let by_default = cfg!(feature = "websocket")
+            && self.connection == Connection::Auto
+            && self.dialect.is_openai;
+        std::ptr::eq(self.vendor, vendor::OPENAI)
+            && (by_default || self.connection == Connection::WebSocket)
     }
 }

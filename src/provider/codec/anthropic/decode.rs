@@ -7,7 +7,8 @@ use serde_json::Value;
 
 use crate::error::Error;
 use crate::message::Usage;
-use crate::provider::codec::{DecodeError, Decoder, failure, update_counts};
+use crate::provider::codec::shape::{Kind, Piece, Shapes};
+use crate::provider::codec::{DecodeError, Decoder, failure, skip_if_unknown, update_counts};
 use crate::provider::json::Loose;
 use crate::provider::{Delta, Finish};
 use crate::queue::Queue;
@@ -48,6 +49,7 @@ struct Opening<'a> {
 
 #[derive(Default)]
 pub(super) struct MessagesDecoder {
+    shapes: Shapes<Field>,
     /// The open blocks that need more than passing on. Most replies never have one.
     special: HashMap<usize, Special>,
     signatures: HashMap<usize, String>,
@@ -64,9 +66,13 @@ enum Special {
 
 impl Decoder for MessagesDecoder {
     fn event(&mut self, name: &str, data: &str, out: &mut Queue<Delta>) -> Result<(), DecodeError> {
+        if let Some(Piece { kind, text, numbers: [block, ..] }) = self.shapes.read(data) {
+            self.append(block as usize, kind, text, out);
+            return Ok(());
+        }
         let frame: Frame = match serde_json::from_str(data) {
             Ok(frame) => frame,
-            Err(error) => return skip_if_unknown(name, data, error),
+            Err(error) => return skip_if_unknown(name, data, error, &["message", "content_block"]),
         };
         let block = frame.index.unwrap_or_default();
         match frame.r#type.as_str().unwrap_or(name) {
@@ -119,23 +125,30 @@ impl MessagesDecoder {
         }
     }
 
+    fn append(&mut self, block: usize, field: Field, text: String, out: &mut Queue<Delta>) {
+        match self.special.get(&block) {
+            Some(Special::Unknown) => return,
+            Some(Special::Input(_)) => drop(self.special.remove(&block)),
+            None => {}
+        }
+        out.push(match field {
+            Field::Text => Delta::Text { block, text },
+            Field::Thinking => Delta::Thinking { block, text },
+            Field::Json => Delta::Arguments { block, json: text },
+        });
+    }
+
     fn change(&mut self, block: usize, change: Change<'_>, out: &mut Queue<Delta>) {
-        if let Some(Special::Unknown) = self.special.get(&block) {
-            return;
+        for (field, text) in [
+            (Field::Text, change.text),
+            (Field::Thinking, change.thinking),
+            (Field::Json, change.partial_json),
+        ] {
+            text.into_string().into_iter().for_each(|text| self.append(block, field, text, out));
         }
-        if let Some(text) = change.text.into_string() {
-            out.push(Delta::Text { block, text });
-        }
-        if let Some(json) = change.partial_json.into_string() {
-            if !self.special.is_empty() {
-                self.special.remove(&block);
-            }
-            out.push(Delta::Arguments { block, json });
-        }
-        if let Some(text) = change.thinking.into_string() {
-            out.push(Delta::Thinking { block, text });
-        }
-        if let Some(piece) = change.signature.as_str() {
+        if let Some(piece) =
+            change.signature.as_str().filter(|_| !self.special.contains_key(&block))
+        {
             let signature = self.signatures.entry(block).or_default();
             signature.push_str(piece);
             out.push(Delta::Signature { block, signature: signature.clone() });
@@ -163,15 +176,37 @@ impl MessagesDecoder {
     }
 }
 
-/// An event that we do not know may hold anything, but one that we do know must parse.
-fn skip_if_unknown(name: &str, data: &str, error: serde_json::Error) -> Result<(), DecodeError> {
-    let json: Value = serde_json::from_str(data).unwrap_or_default();
-    match json["type"].as_str().unwrap_or(name) {
-        "error" => Err(failure::in_event(data).into()),
-        kind if kind.starts_with("message") || kind.starts_with("content_block") => {
-            Err(error.into())
+#[derive(Clone, Copy, PartialEq)]
+enum Field {
+    Text,
+    Thinking,
+    Json,
+}
+
+impl Kind for Field {
+    const NUMBERS: &[&str] = &[r#""index":"#];
+
+    fn field(self) -> &'static str {
+        match self {
+            Self::Text => "text",
+            Self::Thinking => "thinking",
+            Self::Json => "partial_json",
         }
-        _ => Ok(()),
+    }
+
+    fn only_piece(data: &str) -> Option<Piece<Self>> {
+        use Loose::{Absent, Text};
+        let frame: Frame = serde_json::from_str(data).ok()?;
+        let change =
+            frame.delta.filter(|_| frame.r#type.as_str() == Some("content_block_delta"))?;
+        let (kind, text) =
+            match (change.text, change.thinking, change.partial_json, change.signature) {
+                (Text(text), Absent, Absent, Absent) => (Self::Text, text),
+                (Absent, Text(text), Absent, Absent) => (Self::Thinking, text),
+                (Absent, Absent, Text(text), Absent) => (Self::Json, text),
+                _ => return None,
+            };
+        Some(Piece { kind, text: text.into(), numbers: [frame.index? as u64, 0, 0, 0] })
     }
 }
 

@@ -5,7 +5,7 @@ mod decode;
 use serde_json::{Map, Value, json};
 
 use super::write::WriteJson;
-use super::{Cache, Codec, Decoder, Dialect};
+use super::{Cache, Codec, Decoder, Dialect, ThinkingStyle};
 use crate::message::{Block, Content, ToolResultMessage};
 use crate::provider::repair::{IdRule, Part, is_blank};
 use crate::provider::{Request, Thinking};
@@ -16,15 +16,6 @@ const DEFAULT_MAX_TOKENS: u32 = 32_000;
 const SMALLEST_BUDGET: u32 = 1024;
 /// What a budget leaves for the answer when no limit was set.
 const ANSWER_TOKENS: u32 = 8192;
-
-/// How an Anthropic model is asked to think.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ThinkingStyle {
-    /// With a number of tokens, as models before Claude 4.6 need.
-    Budget,
-    /// With a level of effort, leaving the amount to the model.
-    Adaptive,
-}
 
 #[derive(Debug)]
 pub(in crate::provider) struct AnthropicMessages;
@@ -89,9 +80,7 @@ impl Codec for AnthropicMessages {
         let has_system = !is_blank(&request.system);
         if !request.tools.is_empty() {
             out.raw(r#","tools":"#).list(request.tools.iter().zip(1..), |out, (tool, number)| {
-                out.raw(r#"{"name":"#).json(tool.name());
-                out.raw(r#","description":"#).json(tool.description());
-                out.raw(r#","input_schema":"#).json(tool.parameters());
+                out.raw("{").tool(tool, "input_schema");
                 out.raw(if !has_system && number == request.tools.len() { mark } else { "" })
                     .raw("}");
             });
@@ -105,7 +94,7 @@ impl Codec for AnthropicMessages {
         out.raw(r#","messages":["#);
     }
 
-    fn part(&self, out: &mut Vec<u8>, part: &Part) {
+    fn part(&self, out: &mut Vec<u8>, part: &Part, _model: &str) {
         const USER: &str = r#",{"role":"user","content":"#;
         match part {
             Part::User(message) => {

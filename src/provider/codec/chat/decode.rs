@@ -4,12 +4,11 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::chunk::{Change, Chunk, Fragment, Function, text};
-use super::shape::{Piece, Shapes};
+use super::chunk::{Change, Chunk, Field, Fragment, Function, text};
 use super::{IN_CONTENT, REASONING_FIELDS};
 use crate::error::Error;
-use crate::message::Usage;
-use crate::provider::codec::{DecodeError, Decoder, failure, update_counts};
+use crate::provider::codec::shape::{Piece, Shapes};
+use crate::provider::codec::{DecodeError, Decoder, OpenAiCounts, failure};
 use crate::provider::json::{Brackets, Loose};
 use crate::provider::{Delta, Finish};
 use crate::queue::Queue;
@@ -20,15 +19,15 @@ const FIRST_CALL_BLOCK: usize = 2;
 
 #[derive(Default)]
 pub(super) struct ChatDecoder {
-    shapes: Shapes,
+    shapes: Shapes<Field>,
     has_id: bool,
     calls: Vec<Call>,
-    by_index: HashMap<i64, usize>,
+    by_index: HashMap<u64, usize>,
     /// The call that the last fragment went to, and the index that it came with.
-    latest: Option<(usize, Option<i64>)>,
+    latest: Option<(usize, Option<u64>)>,
     thinks: bool,
     reasoning_details: Vec<Value>,
-    counts: Counts,
+    counts: OpenAiCounts,
     finish: Option<Finish>,
 }
 
@@ -38,12 +37,6 @@ struct Call {
     name: String,
     has_arguments: bool,
     arguments: Brackets,
-}
-
-#[derive(Default)]
-struct Counts {
-    prompt: u64,
-    usage: Usage,
 }
 
 impl Decoder for ChatDecoder {
@@ -56,8 +49,8 @@ impl Decoder for ChatDecoder {
         if name == "error" {
             return Err(failure::in_event(data).into());
         }
-        if let Some((piece, text)) = self.shapes.read(data) {
-            self.piece(piece, text, out);
+        if let Some(piece) = self.shapes.read(data) {
+            self.piece(piece, out);
             return Ok(());
         }
         let chunk: Chunk = match serde_json::from_str(data) {
@@ -65,7 +58,6 @@ impl Decoder for ChatDecoder {
             Err(_) if name != "message" && !data.contains("choices") => return Ok(()),
             chunk => chunk?,
         };
-        self.shapes.learn(data, &chunk);
         if let Some(id) = text(&chunk.id).filter(|_| !self.has_id) {
             self.has_id = true;
             out.push(Delta::ResponseId(id.into()));
@@ -75,7 +67,7 @@ impl Decoder for ChatDecoder {
             self.change(change, out);
         }
         if let Some(usage) = chunk.usage.or(choice.usage) {
-            out.push(Delta::Usage(self.counts.update(&usage)));
+            out.push(Delta::Usage(self.counts.update(&usage, "prompt", "completion")));
         }
         if let Some(error) = chunk.error.or(choice.error).and_then(|error| error.into_json()) {
             return Err(failure::in_stream(&error).into());
@@ -102,11 +94,12 @@ impl Decoder for ChatDecoder {
 }
 
 impl ChatDecoder {
-    fn piece(&mut self, piece: Piece, text: String, out: &mut Queue<Delta>) {
-        match piece {
-            Piece::Content => out.push(Delta::Text { block: TEXT_BLOCK, text }),
-            Piece::Reasoning(field) => self.think(text, field, out),
-            Piece::Arguments(index) => {
+    fn piece(&mut self, piece: Piece<Field>, out: &mut Queue<Delta>) {
+        let Piece { kind, text, numbers: [index, ..] } = piece;
+        match kind {
+            Field::Content => out.push(Delta::Text { block: TEXT_BLOCK, text }),
+            Field::Reasoning(field) => self.think(text, field, out),
+            Field::Arguments => {
                 let function = Some(Function { name: None, arguments: Loose::Text(text.into()) });
                 self.fragment(
                     Fragment { index: Some(index), function, ..Fragment::default() },
@@ -227,7 +220,7 @@ impl ChatDecoder {
     /// The call that a fragment continues, unless it opens a new one.
     fn route(
         &self,
-        index: Option<i64>,
+        index: Option<u64>,
         id: Option<&str>,
         name: Option<&str>,
         json: Option<&str>,
@@ -248,25 +241,6 @@ impl ChatDecoder {
             (false, true) => false,
         });
         (!opens).then_some(position)
-    }
-}
-
-impl Counts {
-    fn update(&mut self, json: &Value) -> Usage {
-        let (details, usage) = (&json["prompt_tokens_details"], &mut self.usage);
-        update_counts([
-            (&mut self.prompt, &json["prompt_tokens"]),
-            (&mut usage.output, &json["completion_tokens"]),
-            (
-                &mut usage.cache_read,
-                details.get("cached_tokens").unwrap_or(&json["prompt_cache_hit_tokens"]),
-            ),
-            (&mut usage.cache_write, &details["cache_write_tokens"]),
-            (&mut usage.reasoning, &json["completion_tokens_details"]["reasoning_tokens"]),
-        ]);
-        usage.input =
-            self.prompt.saturating_sub(usage.cache_read).saturating_sub(usage.cache_write);
-        *usage
     }
 }
 

@@ -5,13 +5,12 @@
 
 mod chunk;
 mod decode;
-mod shape;
 
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use super::write::WriteJson;
-use super::{Cache, Codec, Decoder, Dialect};
+use super::{Codec, Decoder, Dialect};
 use crate::message::{AssistantMessage, Block, Content, ToolResultMessage};
 use crate::provider::repair::{IdRule, Part};
 use crate::provider::{Request, Thinking};
@@ -19,10 +18,12 @@ use crate::provider::{Request, Thinking};
 const REASONING_FIELDS: [&str; 3] = ["reasoning_content", "reasoning", "reasoning_text"];
 /// The signature of thinking that came as typed parts of `content`.
 const IN_CONTENT: &str = "content";
-const LONGEST_CACHE_KEY: usize = 64;
 
 #[derive(Debug)]
-pub(in crate::provider) struct ChatCompletions;
+pub(in crate::provider) struct ChatCompletions {
+    /// As Mistral speaks it: ids of nine letters or digits, and usage without being asked.
+    pub terse: bool,
+}
 
 impl Codec for ChatCompletions {
     fn api(&self) -> &'static str {
@@ -35,41 +36,36 @@ impl Codec for ChatCompletions {
     }
 
     fn ids(&self) -> IdRule {
-        IdRule(|id| id.len() <= 40)
+        match self.terse {
+            true => {
+                IdRule(|id| id.len() == 9 && id.bytes().all(|byte| byte.is_ascii_alphanumeric()))
+            }
+            false => IdRule(|id| id.len() <= 40),
+        }
     }
 
     fn options(&self, model: &str, request: &Request, dialect: Dialect) -> Map<String, Value> {
         let options = request.options;
-        let max_tokens = if dialect.first_party { "max_completion_tokens" } else { "max_tokens" };
-        // Strict servers refuse fields that they do not know, and cache without being asked.
-        let caches = dialect.first_party && dialect.cache != Cache::Off;
-        let key = format!("{:.LONGEST_CACHE_KEY$}", request.session_id);
-        let with_thinking =
-            |tokens: u32| tokens.saturating_add(options.thinking_budget().unwrap_or(0));
-        super::fields([
+        let max_tokens = if dialect.is_openai { "max_completion_tokens" } else { "max_tokens" };
+        let mut fields = super::fields([
             ("model", json!(model)),
             ("stream", json!(true)),
-            ("stream_options", json!({ "include_usage": true })),
-            (max_tokens, json!(options.max_tokens.map(with_thinking))),
+            ("stream_options", json!((!self.terse).then(|| json!({ "include_usage": true })))),
+            (max_tokens, json!(options.output_limit())),
             ("temperature", json!(options.temperature)),
             (
                 "reasoning_effort",
                 json!((options.thinking != Thinking::Off).then_some(options.thinking)),
             ),
-            ("prompt_cache_key", json!((caches && !key.is_empty()).then_some(key))),
-            (
-                "prompt_cache_retention",
-                json!((caches && dialect.cache == Cache::Long).then_some("24h")),
-            ),
-        ])
+        ]);
+        fields.extend(super::openai_cache_fields(request, dialect));
+        fields
     }
 
     fn preamble(&self, out: &mut Vec<u8>, request: &Request, _: Dialect) {
         if !request.tools.is_empty() {
             out.raw(r#","tools":"#).list(request.tools.iter(), |out, tool| {
-                out.raw(r#"{"type":"function","function":{"name":"#).json(tool.name());
-                out.raw(r#","description":"#).json(tool.description());
-                out.raw(r#","parameters":"#).json(tool.parameters()).raw("}}");
+                out.raw(r#"{"type":"function","function":{"#).tool(tool, "parameters").raw("}}");
             });
         }
         out.raw(r#","messages":["#);
@@ -78,15 +74,14 @@ impl Codec for ChatCompletions {
         }
     }
 
-    fn part(&self, out: &mut Vec<u8>, part: &Part) {
+    fn part(&self, out: &mut Vec<u8>, part: &Part, _model: &str) {
         match part {
             Part::User(message) => user(out, &message.content),
             Part::Reply(reply, results) => {
                 assistant(out, reply);
                 results.iter().for_each(|result| tool(out, result));
                 // A tool message takes only text, so its images follow as the user's.
-                let images: Vec<_> =
-                    results.iter().flat_map(|result| super::labelled_images(result)).collect();
+                let images = super::images_of(results);
                 if !images.is_empty() {
                     user(out, &images);
                 }
@@ -109,7 +104,7 @@ fn user(out: &mut Vec<u8>, content: &[Content]) {
                 Content::Text { text } => out.raw(r#"{"type":"text","text":"#).json(text).raw("}"),
                 Content::Image { data, mime_type } => out
                     .raw(r#"{"type":"image_url","image_url":{"url":"#)
-                    .json(&format_args!("data:{mime_type};base64,{data}"))
+                    .data_url(mime_type, data)
                     .raw("}}"),
             };
         });

@@ -1,0 +1,218 @@
+//! The Responses API's WebSocket mode: one socket for a conversation, and only the new items on it.
+//!
+//! A socket belongs to the request that is using it, and goes back to its conversation only after a
+//! reply has ended well. So after any failure the next request starts afresh with the whole history.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::{SinkExt, StreamExt, stream};
+use http::header::{
+    CONNECTION, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_KEY, SEC_WEBSOCKET_VERSION, UPGRADE,
+};
+use http::{HeaderMap, HeaderValue};
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::time::{Instant, timeout};
+use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::handshake::{client::generate_key, derive_accept_key};
+use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
+use tokio_tungstenite::tungstenite::{self, Message};
+use tokio_util::sync::CancellationToken;
+
+use super::Config;
+use crate::error::{Error, ErrorKind};
+use crate::provider::Request;
+use crate::sync::lock;
+use crate::transport::{Duplex, HttpRequest, HttpResponse};
+
+const HANDSHAKE_LIMIT: Duration = Duration::from_secs(15);
+/// After this many failures in a row a conversation uses HTTP, and tries a socket again later.
+const FAILURES_BEFORE_HTTP: usize = 2;
+const HTTP_SPELL: Duration = Duration::from_secs(300);
+/// Errors that say nothing against the request, only against this socket.
+const STALE_SOCKET: [&str; 2] =
+    ["previous_response_not_found", "websocket_connection_limit_reached"];
+
+/// What one conversation keeps between requests.
+#[derive(Default)]
+pub(super) struct Link {
+    idle: Option<Socket>,
+    failures: usize,
+    failed_at: Option<Instant>,
+}
+
+impl Link {
+    fn fail(&mut self, count: usize) {
+        (self.failures, self.failed_at) = (self.failures + count, Some(Instant::now()));
+    }
+
+    fn is_given_up(&self) -> bool {
+        self.failures >= FAILURES_BEFORE_HTTP
+            && self.failed_at.is_some_and(|at| at.elapsed() < HTTP_SPELL)
+    }
+}
+
+struct Socket {
+    stream: WebSocketStream<Box<dyn Duplex>>,
+    /// What it was opened with. Other credentials need another socket.
+    headers: HeaderMap,
+    /// The id of the response that the server remembers.
+    previous: Option<String>,
+}
+
+/// Counts a reply that never gave its socket back as a failure, unless it was aborted.
+struct UnderWay {
+    link: Arc<Mutex<Link>>,
+    abort: CancellationToken,
+}
+
+impl Drop for UnderWay {
+    fn drop(&mut self) {
+        let mut link = lock(&self.link);
+        if link.idle.is_none() && !self.abort.is_cancelled() {
+            link.fail(1);
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Glance {
+    r#type: String,
+    response: Option<Ended>,
+    code: Value,
+    error: Value,
+}
+
+#[derive(Deserialize)]
+struct Ended {
+    id: Option<String>,
+}
+
+/// Sends the request on a socket, and gives its events as a response of server-sent events. `None`
+/// means that HTTP should be used instead.
+pub(super) async fn exchange(
+    config: &Arc<Config>,
+    request: &Request,
+    headers: &HeaderMap,
+) -> Option<HttpResponse> {
+    let link = request.encoded.link(config, request);
+    while !lock(&link).is_given_up() {
+        let idle = lock(&link).idle.take().filter(|socket| socket.headers == *headers);
+        let is_fresh = idle.is_none();
+        let socket = match idle {
+            Some(socket) => Some(socket),
+            None => timeout(HANDSHAKE_LIMIT.min(config.idle_timeout), connect(config, headers))
+                .await
+                .ok()
+                .flatten(),
+        };
+        let Some(mut socket) = socket else {
+            lock(&link).fail(FAILURES_BEFORE_HTTP);
+            break;
+        };
+        let message = request.encoded.socket_message(config, request, socket.previous.take());
+        let first = timeout(config.idle_timeout, async {
+            socket.stream.send(Message::Text(message.try_into().ok()?)).await.ok()?;
+            socket.next_event().await.ok()
+        });
+        match first.await.ok().flatten() {
+            Some(first) if !is_stale(&first) => {
+                return Some(response(first, socket, link, request));
+            }
+            // A server may close an idle socket whenever it likes.
+            _ => lock(&link).fail(usize::from(is_fresh)),
+        }
+    }
+    tracing::debug!(target: "pi_agent", "using HTTP in place of a WebSocket");
+    None
+}
+
+async fn connect(config: &Config, headers: &HeaderMap) -> Option<Socket> {
+    let (uri, transport) = config.ready().ok()?;
+    let (mut request, key) = (HttpRequest::default(), generate_key());
+    (*request.uri_mut(), *request.headers_mut()) = (uri, headers.clone());
+    let asks = [
+        (CONNECTION, "upgrade"),
+        (UPGRADE, "websocket"),
+        (SEC_WEBSOCKET_VERSION, "13"),
+        (SEC_WEBSOCKET_KEY, &key),
+    ];
+    for (name, value) in asks {
+        request.headers_mut().insert(name, HeaderValue::from_str(value).ok()?);
+    }
+    let response = transport.upgrade(request).await?;
+    if *response.headers().get(SEC_WEBSOCKET_ACCEPT)? != derive_accept_key(key.as_bytes()) {
+        return None;
+    }
+    let limit = Some(config.max_event_bytes);
+    let settings = WebSocketConfig::default()
+        .read_buffer_size(8 << 10)
+        .max_message_size(limit)
+        .max_frame_size(limit);
+    let stream =
+        WebSocketStream::from_raw_socket(response.into_body(), Role::Client, Some(settings)).await;
+    Some(Socket { stream, headers: headers.clone(), previous: None })
+}
+
+impl Socket {
+    async fn next_event(&mut self) -> Result<String, Error> {
+        loop {
+            return match self.stream.next().await {
+                Some(Ok(Message::Text(text))) => Ok(text.as_str().to_owned()),
+                Some(Ok(Message::Close(_))) | None => Err(Error::cut_short()),
+                Some(Ok(_)) => continue,
+                Some(Err(cause @ tungstenite::Error::Capacity(_))) => {
+                    Err(Error::new(ErrorKind::TooLarge, "an event is over the limit")
+                        .with_cause(cause))
+                }
+                Some(Err(cause)) => {
+                    Err(Error::new(ErrorKind::Network, "the WebSocket broke").with_cause(cause))
+                }
+            };
+        }
+    }
+}
+
+/// Parses only those events that have one of `words` in them, which a delta seldom has.
+fn glance(event: &str, words: &[&str]) -> Glance {
+    let worth_it = words.iter().any(|word| event.contains(word));
+    worth_it.then(|| serde_json::from_str(event).ok()).flatten().unwrap_or_default()
+}
+
+fn is_stale(event: &str) -> bool {
+    let Glance { r#type, code, error, .. } = glance(event, &STALE_SOCKET);
+    r#type == "error" && STALE_SOCKET.iter().any(|stale| code == *stale || error["code"] == *stale)
+}
+
+fn response(
+    first: String,
+    socket: Socket,
+    link: Arc<Mutex<Link>>,
+    request: &Request,
+) -> HttpResponse {
+    const ENDS: [&str; 2] = ["response.completed", "response.incomplete"];
+    let link = UnderWay { link, abort: request.cancellation.clone() };
+    let events = stream::try_unfold(Some((Some(first), socket, link)), async |state| {
+        let Some((first, mut socket, under_way)) = state else { return Ok(None) };
+        let event = match first {
+            Some(event) => event,
+            None => socket.next_event().await?,
+        };
+        if is_stale(&event) {
+            return Err(Error::cut_short());
+        }
+        // In JSON, a line break can only be white space.
+        let framed = Bytes::from(["data: ", &event.replace(['\r', '\n'], " "), "\n\n"].concat());
+        let Glance { r#type, response, .. } = glance(&event, &ENDS);
+        if !ENDS.contains(&r#type.as_str()) {
+            return Ok(Some((framed, Some((None, socket, under_way)))));
+        }
+        socket.previous = response.and_then(|response| response.id);
+        *lock(&under_way.link) = Link { idle: Some(socket), ..Link::default() };
+        Ok(Some((framed, None)))
+    });
+    HttpResponse::new(events.boxed())
+}

@@ -1,0 +1,152 @@
+//! Asks the next model when one is down.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use tokio::time::Instant;
+
+use crate::error::{Error, ErrorKind};
+use crate::message::RetryNotice;
+use crate::provider::{Delta, DeltaStream, Model, Prices, Provider, Request};
+use crate::sync::lock;
+
+/// A list of models, each asked if those before it are down.
+///
+/// A model is down if it fails in a [transient](Error::is_transient) way or has no credit, before
+/// or in the middle of its stream. It then goes to the back of the list for a while, for every
+/// agent that shares this value. Any other failure would be the same elsewhere, and is final.
+#[derive(Clone)]
+pub struct Fallback {
+    choices: Vec<Arc<Choice>>,
+    cooldown: Duration,
+}
+
+struct Choice {
+    provider: Box<dyn Provider>,
+    /// When it last failed, and for how long that counts.
+    down: Mutex<Option<(Instant, Duration)>>,
+}
+
+impl Fallback {
+    /// Begins with the preferred model.
+    pub fn new(first: impl Provider) -> Self {
+        Self { choices: Vec::new(), cooldown: Duration::from_secs(30) }.or(first)
+    }
+
+    /// Adds a model after the others.
+    #[must_use]
+    pub fn or(mut self, next: impl Provider) -> Self {
+        self.choices.push(Arc::new(Choice { provider: Box::new(next), down: Mutex::default() }));
+        self
+    }
+
+    /// Sets how long a model that was down is asked last, unless its server names a longer wait.
+    /// 30 seconds by default.
+    #[must_use]
+    pub fn cooldown(self, cooldown: Duration) -> Self {
+        Self { cooldown, ..self }
+    }
+}
+
+impl Provider for Fallback {
+    fn stream(&self, request: Request) -> DeltaStream {
+        let mut untried = self.choices.clone();
+        untried.sort_by_cached_key(|choice| {
+            lock(&choice.down).is_some_and(|(since, spell)| since.elapsed() < spell)
+        });
+        let attempts = Attempts {
+            request,
+            untried: untried.into(),
+            current: None,
+            cooldown: self.cooldown,
+            failures: 0,
+            any_transient: false,
+        };
+        stream::unfold(attempts, async |mut attempts| Some((attempts.next().await?, attempts)))
+            .boxed()
+    }
+
+    /// The first model, at the highest prices of all, so that a budget around this reserves enough.
+    fn model(&self) -> Model {
+        let dearer = |a: Option<Prices>, b: Option<Prices>| {
+            let (a, b) = (a?, b?);
+            Some(Prices {
+                input: a.input.max(b.input),
+                output: a.output.max(b.output),
+                cache_read: a.cache_read.max(b.cache_read),
+                cache_write: a.cache_write.max(b.cache_write),
+            })
+        };
+        let prices = self
+            .choices
+            .iter()
+            .map(|choice| choice.provider.model().prices)
+            .reduce(dearer)
+            .flatten();
+        Model { prices, ..self.choices[0].provider.model() }
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        self.choices.iter().try_for_each(|choice| choice.provider.check())
+    }
+}
+
+struct Attempts {
+    request: Request,
+    untried: VecDeque<Arc<Choice>>,
+    current: Option<(Arc<Choice>, DeltaStream)>,
+    cooldown: Duration,
+    failures: u32,
+    any_transient: bool,
+}
+
+impl Attempts {
+    async fn next(&mut self) -> Option<Result<Delta, Error>> {
+        let Some((choice, deltas)) = &mut self.current else {
+            let choice = self.untried.pop_front()?;
+            let (model, deltas) =
+                (choice.provider.model(), choice.provider.stream(self.request.clone()));
+            self.current = Some((choice, deltas));
+            // Said at once, so that even a failed attempt carries its own model's name.
+            return Some(Ok(Delta::Start(model)));
+        };
+        let error = match deltas.next().await.unwrap_or_else(|| Err(Error::cut_short())) {
+            Ok(end @ Delta::End(_)) => {
+                *lock(&choice.down) = None;
+                (self.current, self.untried) = (None, VecDeque::new());
+                return Some(Ok(end));
+            }
+            Ok(delta) => return Some(Ok(delta)),
+            Err(error) => error,
+        };
+        let is_down = error.is_transient() || error.kind() == ErrorKind::OutOfCredit;
+        if is_down {
+            *lock(&choice.down) =
+                Some((Instant::now(), self.cooldown.max(error.retry_after().unwrap_or_default())));
+            self.any_transient |= error.is_transient();
+            self.failures += 1;
+        }
+        self.current = None;
+        if !is_down || self.untried.is_empty() {
+            self.untried.clear();
+            // Another round is worth it if any of the models may have recovered by then.
+            return Some(Err(error.with_transient(is_down && self.any_transient)));
+        }
+        let max_attempts = self.failures + self.untried.len() as u32 - 1;
+        Some(Ok(Delta::Restart {
+            error,
+            notice: RetryNotice { attempt: self.failures, max_attempts, delay: Duration::ZERO },
+        }))
+    }
+}
+
+impl fmt::Debug for Fallback {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list()
+            .entries(self.choices.iter().map(|choice| choice.provider.model().id))
+            .finish()
+    }
+}

@@ -1,0 +1,184 @@
+//! What a rate limit and a budget share: reserve before each attempt, and settle after it.
+
+use std::sync::Arc;
+
+use futures::{StreamExt, stream};
+
+use crate::error::{Error, ErrorKind};
+use crate::message::{Block, Content, Message, Usage};
+use crate::provider::{Delta, DeltaStream, Model, Provider, Request};
+
+pub(super) trait Meter: Send + Sync + 'static {
+    type Reservation: Send;
+
+    /// Waits for room. It may lower the request's output limit to fit.
+    fn reserve(
+        &self,
+        request: &mut Request,
+        model: &Model,
+    ) -> impl Future<Output = Result<Self::Reservation, Error>> + Send;
+
+    fn settle(&self, reservation: Self::Reservation, attempt: &Attempt);
+
+    fn check(&self, model: &Model) -> Result<(), Error>;
+}
+
+/// What is known of an attempt when it is over.
+pub(super) struct Attempt {
+    pub model: Model,
+    /// The server's last count.
+    pub usage: Option<Usage>,
+    pub streamed_bytes: u64,
+    /// `None` if it was dropped.
+    pub end: Option<Result<(), Error>>,
+}
+
+impl Attempt {
+    /// Whether it is certain that the server did no work.
+    pub fn was_turned_away(&self) -> bool {
+        let refused = |error: &Error| {
+            !matches!(error.kind(), ErrorKind::Aborted | ErrorKind::Timeout)
+                || error.status().is_some()
+        };
+        self.usage.is_none()
+            && self.streamed_bytes == 0
+            && matches!(&self.end, Some(Err(error)) if refused(error))
+    }
+
+    /// The usage, if the count is the server's final one.
+    pub fn final_usage(&self) -> Option<Usage> {
+        self.usage.filter(|usage| usage.total_tokens() > 0 && matches!(self.end, Some(Ok(()))))
+    }
+}
+
+pub(super) struct Metered<M> {
+    pub meter: Arc<M>,
+    pub provider: Arc<dyn Provider>,
+}
+
+impl<M: Meter> Provider for Metered<M> {
+    fn stream(&self, request: Request) -> DeltaStream {
+        let flow = Flow {
+            meter: self.meter.clone(),
+            provider: self.provider.clone(),
+            request,
+            deltas: None,
+            held: None,
+        };
+        let deltas = stream::unfold(Some(flow), async |flow| {
+            let mut flow = flow?;
+            let item = flow.next().await;
+            let ends = matches!(item, Ok(Delta::End(_)) | Err(_));
+            Some((item, (!ends).then_some(flow)))
+        });
+        deltas.boxed()
+    }
+
+    fn model(&self) -> Model {
+        self.provider.model()
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        self.provider.check().and_then(|()| self.meter.check(&self.provider.model()))
+    }
+}
+
+struct Flow<M: Meter> {
+    meter: Arc<M>,
+    provider: Arc<dyn Provider>,
+    request: Request,
+    deltas: Option<DeltaStream>,
+    held: Option<(M::Reservation, Attempt)>,
+}
+
+impl<M: Meter> Flow<M> {
+    async fn next(&mut self) -> Result<Delta, Error> {
+        // Again after a restart from within, since a stream does nothing until it is polled.
+        let (_, attempt) = match &mut self.held {
+            Some(held) => held,
+            none => {
+                let model = self.provider.model();
+                let reservation = self.meter.reserve(&mut self.request, &model).await?;
+                none.insert((
+                    reservation,
+                    Attempt { model, usage: None, streamed_bytes: 0, end: None },
+                ))
+            }
+        };
+        let deltas = self.deltas.get_or_insert_with(|| self.provider.stream(self.request.clone()));
+        let item = deltas.next().await.unwrap_or_else(|| Err(Error::cut_short()));
+        match &item {
+            Ok(Delta::Start(model)) => attempt.model = model.clone(),
+            Ok(Delta::Usage(usage)) => attempt.usage = Some(*usage),
+            Ok(Delta::End(_)) => attempt.end = Some(Ok(())),
+            Ok(Delta::Restart { error, .. }) | Err(error) => attempt.end = Some(Err(error.clone())),
+            Ok(delta) => attempt.streamed_bytes += delta.size() as u64,
+        }
+        if attempt.end.is_some() {
+            self.settle();
+        }
+        item
+    }
+
+    fn settle(&mut self) {
+        if let Some((reservation, attempt)) = self.held.take() {
+            self.meter.settle(reservation, &attempt);
+        }
+    }
+}
+
+impl<M: Meter> Drop for Flow<M> {
+    fn drop(&mut self) {
+        self.settle();
+    }
+}
+
+/// The most tokens that a request's prompt can have: a token is at least a byte.
+pub(super) fn prompt_bound(request: &Request) -> u64 {
+    /// What a server adds around a message or a call, and for an image of 2000 pixels a side.
+    const FRAMING: usize = 32;
+    const IMAGE: usize = 6400;
+    /// The instructions that a server adds when there are tools.
+    const TOOL_PREAMBLE: usize = 1024;
+
+    let content =
+        |parts: &[Content]| parts.iter().map(|part| part.as_text().map_or(IMAGE, str::len)).sum();
+    let block = |block: &Block| match block {
+        Block::Text { text, .. } => text.len(),
+        Block::Thinking { text, signature, .. } => {
+            text.len().max(signature.as_ref().map_or(0, String::len))
+        }
+        Block::ToolCall(call) => {
+            FRAMING
+                + call.name.len()
+                + json_size(&call.arguments)
+                + call.signature.as_ref().map_or(0, String::len)
+        }
+    };
+    let messages = request.messages().iter().map(|message| match message {
+        Message::User(user) => content(&user.content),
+        Message::Custom(custom) => content(&custom.content),
+        Message::ToolResult(result) => content(&result.content),
+        Message::Assistant(reply) if !reply.failed() => reply.content.iter().map(block).sum(),
+        _ => 0,
+    });
+    let tools = request
+        .tools
+        .iter()
+        .map(|tool| tool.name().len() + tool.description().len() + json_size(tool.parameters()));
+    let preamble = request.system.len() + if request.tools.is_empty() { 0 } else { TOOL_PREAMBLE };
+    (preamble + messages.chain(tools).map(|size| size + FRAMING).sum::<usize>()) as u64
+}
+
+/// Near the length of the JSON text, without reading any string.
+fn json_size(json: &serde_json::Value) -> usize {
+    use serde_json::Value::{Array, Object, String};
+    match json {
+        String(text) => text.len() + 3,
+        Array(items) => 2 + items.iter().map(json_size).sum::<usize>(),
+        Object(fields) => {
+            2 + fields.iter().map(|(key, value)| key.len() + 3 + json_size(value)).sum::<usize>()
+        }
+        _ => 24,
+    }
+}

@@ -1,0 +1,203 @@
+//! Records real traffic once, and plays it back in tests.
+
+use std::io;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use futures::{StreamExt, stream};
+use serde::{Deserialize, Serialize};
+
+use crate::sync::lock;
+use crate::transport::{HttpRequest, HttpResponse, Transport, http, secrets_of};
+use crate::{Error, ErrorKind, Value, async_trait};
+
+const VERSION: u32 = 1;
+/// The only headers that are kept, since they decide on retries.
+const KEPT_HEADERS: [&str; 3] = ["retry-after", "retry-after-ms", "x-should-retry"];
+
+#[derive(Serialize, Deserialize)]
+struct Cassette {
+    version: u32,
+    exchanges: Vec<Exchange>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Exchange {
+    path: String,
+    request: Value,
+    /// `None` if no response came.
+    status: Option<u16>,
+    headers: Vec<(String, String)>,
+    body: String,
+}
+
+impl Exchange {
+    /// What identifies a request: no host, query or header, and no secret in the body.
+    fn asked(request: &HttpRequest, secrets: &[String]) -> Self {
+        let mut json: Value =
+            serde_json::from_str(&scrub(&request.body().concat(), secrets)).unwrap_or_default();
+        // It is the session's id, which is new in every run.
+        json.as_object_mut().map(|fields| fields.shift_remove("prompt_cache_key"));
+        let path = scrub(request.uri().path().as_bytes(), secrets);
+        Self { path, request: json, status: None, headers: Vec::new(), body: String::new() }
+    }
+}
+
+fn scrub(bytes: &[u8], secrets: &[String]) -> String {
+    secrets.iter().fold(String::from_utf8_lossy(bytes).into_owned(), |text, secret| {
+        text.replace(secret, "[redacted]")
+    })
+}
+
+/// A [`Transport`] that passes requests on and remembers them, for a [`Replayer`]. Clones share it.
+///
+/// It keeps no request header and no query, and removes their secrets from both bodies.
+#[derive(Clone)]
+pub struct Recorder {
+    transport: Arc<dyn Transport>,
+    takes: Arc<Mutex<Vec<Take>>>,
+}
+
+/// The body is scrubbed only when it is whole, because a secret can span two chunks.
+struct Take {
+    exchange: Exchange,
+    body: Vec<u8>,
+    secrets: Vec<String>,
+}
+
+impl Recorder {
+    /// Records what goes through `transport`.
+    pub fn new(transport: impl Transport) -> Self {
+        Self { transport: Arc::new(transport), takes: Arc::default() }
+    }
+
+    /// Writes all that has been recorded so far, as JSON.
+    pub fn save(&self, path: impl AsRef<Path>) -> io::Result<()> {
+        let finished = |take: &Take| Exchange {
+            body: scrub(&take.body, &take.secrets),
+            ..take.exchange.clone()
+        };
+        let cassette = Cassette {
+            version: VERSION,
+            exchanges: lock(&self.takes).iter().map(finished).collect(),
+        };
+        std::fs::write(path, serde_json::to_string_pretty(&cassette)? + "\n")
+    }
+}
+
+#[async_trait]
+impl Transport for Recorder {
+    async fn send(&self, request: HttpRequest) -> Result<HttpResponse, Error> {
+        let (secrets, takes) = (secrets_of(request.uri(), request.headers()), self.takes.clone());
+        let number = {
+            let mut takes = lock(&takes);
+            takes.push(Take {
+                exchange: Exchange::asked(&request, &secrets),
+                body: Vec::new(),
+                secrets,
+            });
+            takes.len() - 1
+        };
+        let response = self.transport.send(request).await?;
+        {
+            let header = |name: &str| {
+                Some((name.to_owned(), response.headers().get(name)?.to_str().ok()?.to_owned()))
+            };
+            let exchange = &mut lock(&takes)[number].exchange;
+            (exchange.status, exchange.headers) = (
+                Some(response.status().as_u16()),
+                KEPT_HEADERS.into_iter().filter_map(header).collect(),
+            );
+        }
+        Ok(response.map(|body| {
+            body.inspect(move |chunk| lock(&takes)[number].body.extend(chunk.iter().flatten()))
+                .boxed()
+        }))
+    }
+}
+
+/// A [`Transport`] that answers from a [`Recorder`]'s file. Clones share it.
+///
+/// Each request gets the first unused exchange with the same path and body, so concurrent runs may
+/// come in any order. A request that was not recorded fails, and says where it differs.
+#[derive(Clone)]
+pub struct Replayer(Arc<Mutex<Vec<Exchange>>>);
+
+impl Replayer {
+    /// Reads a recording.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = path.as_ref();
+        let read = || match serde_json::from_slice(&std::fs::read(path)?)? {
+            Cassette { version: VERSION, exchanges } => Ok(exchanges),
+            Cassette { version, .. } => {
+                Err(io::Error::other(format!("its version is {version}, not {VERSION}")))
+            }
+        };
+        let failed = |cause| {
+            Error::new(
+                ErrorKind::Config,
+                format!("could not read the recording {}", path.display()),
+            )
+            .with_cause(cause)
+        };
+        Ok(Self(Arc::new(Mutex::new(read().map_err(failed)?))))
+    }
+
+    /// How many exchanges have not been asked for.
+    pub fn unused(&self) -> usize {
+        lock(&self.0).len()
+    }
+}
+
+#[async_trait]
+impl Transport for Replayer {
+    async fn send(&self, request: HttpRequest) -> Result<HttpResponse, Error> {
+        let asked = Exchange::asked(&request, &secrets_of(request.uri(), request.headers()));
+        let mut unused = lock(&self.0);
+        let Some(at) =
+            unused.iter().position(|it| it.path == asked.path && it.request == asked.request)
+        else {
+            let hint = match unused.first() {
+                Some(next) if next.path != asked.path => format!("the next was to {}", next.path),
+                Some(next) => format!(
+                    "it differs from the next at `{}`",
+                    difference(&next.request, &asked.request)
+                ),
+                None => "all have been used".into(),
+            };
+            return Err(Error::new(
+                ErrorKind::Config,
+                format!("the request is not in the recording: {hint}"),
+            ));
+        };
+        let Exchange { status, headers, body, .. } = unused.remove(at);
+        let status = status.ok_or_else(|| {
+            Error::new(ErrorKind::Network, "the recorded request got no response")
+        })?;
+        let head = headers
+            .into_iter()
+            .fold(http::Response::builder().status(status), |head, (name, value)| {
+                head.header(name, value)
+            });
+        let response = head.body(stream::iter([Ok(body.into())]).boxed());
+        response.map_err(|cause| {
+            Error::new(ErrorKind::Config, "the recording is damaged").with_cause(cause)
+        })
+    }
+}
+
+/// The JSON pointer of the first place where two values differ.
+fn difference(a: &Value, b: &Value) -> String {
+    let step = match (a, b) {
+        (Value::Array(these), Value::Array(those)) => (0..these.len().max(those.len()))
+            .find(|&at| a.get(at) != b.get(at))
+            .map(|at| (at.to_string(), &a[at], &b[at])),
+        (Value::Object(these), Value::Object(those)) => these
+            .keys()
+            .chain(those.keys())
+            .find(|&key| a.get(key) != b.get(key))
+            .map(|key| (key.clone(), &a[key], &b[key])),
+        _ => None,
+    };
+    step.map_or_else(String::new, |(key, a, b)| format!("/{key}{}", difference(a, b)))
+}
