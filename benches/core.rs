@@ -180,7 +180,8 @@ fn executor(c: &mut Criterion) {
     for (name, job) in [("executor jobs", plain), ("executor jobs with keys", keyed)] {
         at_two_sizes(c, name, 100, |bencher, jobs| {
             bencher.iter(|| {
-                runtime.block_on(async { Executor::from_iter((0..jobs).map(job)).in_order().await })
+                runtime
+                    .block_on(async { Executor::new().with((0..jobs).map(job)).in_order().await })
             });
         });
     }

@@ -5,7 +5,7 @@
 //! Type a request. While it works, type to steer it, or `/abort` to stop it. It asks before it
 //! writes a file or runs a command.
 
-use std::io::Write;
+use std::io::{BufRead, Write};
 
 use pi_agent::resources::Resources;
 use pi_agent::workspace::Workspace;
@@ -56,7 +56,7 @@ async fn main() -> Result<(), BoxError> {
 
     let (session, mut lines) = (agent.session(), typed_lines());
     while let Some(line) = prompt("> ", &mut lines).await? {
-        if !line.trim().is_empty() {
+        if !["", "/abort"].contains(&line.trim()) {
             work(&session, line, &mut lines, &mut questions).await?;
         }
     }
@@ -78,10 +78,10 @@ async fn work(
             },
             Some((action, answer)) = questions.recv() => {
                 let typed = prompt(&format!("Allow {action}? [y/N] "), lines).await?.unwrap_or_default();
-                match typed.trim() {
+                match typed.trim().to_lowercase().as_str() {
                     "y" | "yes" => drop(answer.send(true)),
                     "" | "n" | "no" => {}
-                    other => interject(session, other)?,
+                    _ => interject(session, typed.trim())?,
                 }
             }
             Some(line) = lines.recv() => interject(session, line.trim())?,
@@ -89,6 +89,10 @@ async fn work(
     }
     if let Err(error) = run.await {
         println!("[{error}]");
+    }
+    // It was meant for that run, not for the next.
+    for unsent in session.clear_steering() {
+        println!("[not sent: {}]", unsent.text());
     }
     Ok(())
 }
@@ -125,7 +129,8 @@ async fn prompt(text: &str, lines: &mut mpsc::Receiver<String>) -> std::io::Resu
 fn typed_lines() -> mpsc::Receiver<String> {
     let (send, lines) = mpsc::channel(1);
     std::thread::spawn(move || {
-        std::io::stdin().lines().map_while(Result::ok).try_for_each(|line| send.blocking_send(line))
+        let mut typed = std::io::stdin().lock().split(b'\n').map_while(Result::ok);
+        typed.try_for_each(|line| send.blocking_send(String::from_utf8_lossy(&line).into_owned()))
     });
     lines
 }

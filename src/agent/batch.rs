@@ -128,6 +128,9 @@ impl Batch {
 
     /// Checks and starts the calls that were offered, in order, until one may not start.
     pub fn poll_early(&mut self, cx: &mut Context<'_>) {
+        if !self.jobs.is_empty() && self.skip.is_cancelled() {
+            return self.executor.cancel();
+        }
         while let position = self.jobs.len()
             && position < self.calls.len()
             && self.poll_check(position, cx).is_ready()

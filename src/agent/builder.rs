@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::open::OpenSessions;
 use super::{Agent, Hook, QueueMode};
 use crate::error::Error;
 use crate::executor::{DEFAULT_GRACE, DEFAULT_LIMIT};
@@ -26,6 +27,8 @@ pub(super) struct Config {
     pub by_name: HashMap<String, usize>,
     pub hooks: Vec<Arc<dyn Hook>>,
     pub store: Option<Arc<dyn Store>>,
+    /// This agent's own: `build` starts a new list.
+    pub open: Arc<OpenSessions>,
     pub sequential: bool,
     pub steering_mode: QueueMode,
     pub follow_up_mode: QueueMode,
@@ -72,6 +75,7 @@ impl AgentBuilder {
             by_name: HashMap::new(),
             hooks: Vec::new(),
             store: None,
+            open: Arc::default(),
             sequential: false,
             steering_mode: QueueMode::default(),
             follow_up_mode: QueueMode::default(),
@@ -221,6 +225,7 @@ impl AgentBuilder {
                 return Err(Error::config(format!("{name} must be at least 1")));
             }
         }
+        config.open = Arc::default();
         config.by_name.clear();
         for (index, Registered { spec, .. }) in config.tools.iter().enumerate() {
             spec.check()?;

@@ -85,14 +85,16 @@ pub(super) async fn preflight(
             "The arguments are not a valid JSON object: {problem}"
         )));
     }
-    let validate = |arguments| shield(|| spec.validate(arguments))?.map_err(ToolOutput::error);
+    let validate = |arguments| {
+        shield(|| spec.validate_parsed(arguments, call.respelt))?.map_err(ToolOutput::error)
+    };
     let mut arguments = validate(call.arguments.clone())?;
     for hook in &config.hooks {
         let asked = hook.before_tool_call(call, &arguments, &scope.cx);
         match scope.guard("before_tool_call", asked).await {
             Ok(Decision::Allow) => wanted()?,
             Ok(Decision::Rewrite(new)) => arguments = wanted().and_then(|()| validate(new))?,
-            Ok(Decision::Answer(output)) => return Err(output),
+            Ok(Decision::Answer(output)) => return wanted().and(Err(output)),
             Err(error) => return Err(ToolOutput::error(format!("Not run: {error}"))),
         }
     }
@@ -159,6 +161,8 @@ impl Launch {
         };
 
         if let Some(confirmed) = confirmed.filter(|_| !config.hooks.is_empty()) {
+            // Later calls of the reply must not wait for its end behind this one.
+            drop(ticket);
             confirmed.cancelled().await;
         }
         for hook in &config.hooks {

@@ -1,7 +1,8 @@
 //! The state of a run in progress. Whenever it is dropped, it leaves the session valid and free.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tracing::Span;
 
@@ -24,6 +25,7 @@ pub(super) struct Scope {
     /// Its cancellation is the run's abort signal.
     pub cx: Context,
     pub span: Span,
+    abort_seen: OnceLock<Instant>,
 }
 
 impl Scope {
@@ -40,7 +42,13 @@ impl Scope {
         method: &str,
         call: impl Future<Output = HookResult<T>>,
     ) -> Result<T, Error> {
-        guarded(method, call, &self.cx, self.config().abort_grace).await
+        // All hooks share one grace period, however many of them hang.
+        let left = || {
+            self.config()
+                .abort_grace
+                .saturating_sub(self.abort_seen.get_or_init(Instant::now).elapsed())
+        };
+        guarded(method, call, &self.cx, left).await
     }
 }
 
@@ -70,16 +78,16 @@ impl Driver {
         cx.insert(session.clone());
         let span = telemetry::run_span(session);
         let mut state = session.idle_state()?;
-        start.check(&state)?;
+        let borrowed = start.begin(&mut state)?;
         state.abort = Some(cx.cancellation().clone());
         Ok(Self {
-            scope: Arc::new(Scope { agent: agent.clone(), cx, span }),
+            scope: Arc::new(Scope { agent: agent.clone(), cx, span, abort_seen: OnceLock::new() }),
             session: session.clone(),
             outbox: Arc::default(),
             system: agent.0.system.clone(),
             added: Vec::new(),
             announced: 0,
-            borrowed: None,
+            borrowed,
             reply: None,
             batch: None,
             failure: None,

@@ -191,7 +191,7 @@ pub(super) async fn guarded<T>(
     method: &str,
     call: impl Future<Output = HookResult<T>>,
     cx: &Context,
-    grace: Duration,
+    grace: impl FnOnce() -> Duration,
 ) -> Result<T, Error> {
     match supervise(call, cx.cancellation(), grace).await {
         Ok(Ok(answer)) => Ok(answer),

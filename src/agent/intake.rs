@@ -1,5 +1,7 @@
 //! How prompts and queued messages get into the transcript.
 
+use std::sync::Arc;
+
 use super::driver::Driver;
 use super::queues::Lane;
 use super::session::State;
@@ -45,7 +47,8 @@ pub(super) enum Opening {
 }
 
 impl Start {
-    pub fn check(&self, state: &State) -> Result<(), Error> {
+    /// Refuses a run that has nothing to answer, and takes a prompt from the queues if it needs one.
+    pub fn begin(&self, state: &mut State) -> Result<Option<(Lane, Vec<Message>)>, Error> {
         let last = last_spoken(state);
         let reply = last.and_then(Message::as_assistant);
         let queued = state.queues.first_waiting(Lane::ALL).is_some();
@@ -58,7 +61,8 @@ impl Start {
             Self::Retry if !reply.is_some_and(|reply| reply.failed()) => {
                 "the transcript does not end with a failed reply"
             }
-            _ => return Ok(()),
+            Self::Resume if reply.is_some() => return Ok(state.queues.take(Lane::ALL)),
+            _ => return Ok(None),
         };
         Err(Error::new(ErrorKind::NothingToResume, problem))
     }
@@ -78,11 +82,10 @@ impl Driver {
     pub(super) async fn open(&mut self, start: Start) -> Result<Opening, Error> {
         self.session.flush().await?;
         self.session.0.lifecycle.start(&self.scope.cx).await?;
-        let answered =
-            last_spoken(&self.session.state()).is_some_and(|last| last.as_assistant().is_some());
+
         let (messages, opening) = match start {
             Start::Prompt(Prompt(messages)) => (Some(self.vet(messages).await?), Opening::Plain),
-            Start::Resume if answered => {
+            Start::Resume if self.borrowed.is_some() => {
                 let messages = self.borrow(Lane::ALL).await?;
                 let steered = matches!(self.borrowed, Some((Lane::Redirect | Lane::Steering, _)));
                 (Some(messages), if steered { Opening::FromQueue } else { Opening::Plain })
@@ -112,7 +115,8 @@ impl Driver {
         if self.interruption().is_some() {
             return false;
         }
-        match self.borrow(lanes).await {
+        let borrowed = self.borrow(lanes).await;
+        match self.interruption().map_or(borrowed, Err) {
             Ok(messages) => {
                 let any = !messages.is_empty();
                 self.borrowed = None;
@@ -134,12 +138,14 @@ impl Driver {
     /// Takes from the queues until the hooks keep something.
     async fn borrow(&mut self, lanes: &[Lane]) -> Result<Vec<Message>, Error> {
         loop {
-            self.borrowed = self.session.state().queues.take(lanes);
+            self.borrowed =
+                self.borrowed.take().or_else(|| self.session.state().queues.take(lanes));
             let Some((_, taken)) = self.borrowed.clone() else { return Ok(Vec::new()) };
             let kept = self.vet(taken).await?;
             if !kept.is_empty() {
                 return Ok(kept);
             }
+            self.borrowed = None;
         }
     }
 
@@ -148,7 +154,7 @@ impl Driver {
         'messages: for mut message in messages {
             for hook in &scope.config().hooks {
                 if let Message::User(user) = &mut message {
-                    let asked = hook.input(std::sync::Arc::make_mut(user), &scope.cx);
+                    let asked = hook.input(Arc::make_mut(user), &scope.cx);
                     if scope.guard("input", asked).await? == Input::Consume {
                         continue 'messages;
                     }

@@ -24,12 +24,14 @@ pub(super) struct Lifecycle {
     /// Ends when the tasks of a dropped run have.
     winding_down: Mutex<Option<Shared<BoxFuture<'static, ()>>>>,
     started: AtomicBool,
+    /// Whether the unsaved entries are more than what opening the conversation added.
+    changed: AtomicBool,
 }
 
 impl Lifecycle {
     pub fn new(agent: Agent, id: Arc<str>) -> Arc<Self> {
-        let (saved, unsaved, winding_down, started) = Default::default();
-        Arc::new(Self { agent, id, saved, unsaved, winding_down, started })
+        let (saved, unsaved, winding_down, started, changed) = Default::default();
+        Arc::new(Self { agent, id, saved, unsaved, winding_down, started, changed })
     }
 
     pub async fn load(&self) -> Result<Vec<Message>, Error> {
@@ -42,7 +44,13 @@ impl Lifecycle {
     pub fn note(&self, entries: impl IntoIterator<Item = Entry>) {
         if self.agent.0.store.is_some() {
             lock(&self.unsaved).extend(entries);
+            self.changed.store(true, Ordering::Relaxed);
         }
+    }
+
+    /// A session that is only looked at must not write: its owner may be at work elsewhere.
+    pub fn only_looking(&self) {
+        self.changed.store(false, Ordering::Relaxed);
     }
 
     /// Makes the next flush wait for `tasks`.
@@ -71,8 +79,10 @@ impl Lifecycle {
         let config = &self.agent.0;
         if !self.started.load(Ordering::Relaxed) {
             for hook in &config.hooks {
-                guarded("session_start", hook.session_start(&self.id, cx), cx, config.abort_grace)
-                    .await?;
+                guarded("session_start", hook.session_start(&self.id, cx), cx, || {
+                    config.abort_grace
+                })
+                .await?;
             }
             self.started.store(!config.hooks.is_empty(), Ordering::Relaxed);
         }
@@ -85,7 +95,7 @@ impl Lifecycle {
             let (config, cx) = (&self.agent.0, Context::default());
             for hook in &config.hooks {
                 let ended =
-                    guarded("session_end", hook.session_end(&self.id), &cx, config.abort_grace);
+                    guarded("session_end", hook.session_end(&self.id), &cx, || config.abort_grace);
                 result = result.and(ended.await);
             }
         }
@@ -93,7 +103,8 @@ impl Lifecycle {
     }
 
     pub fn end_in_background(self: &Arc<Self>) {
-        let owes = self.started.load(Ordering::Relaxed) || !self.is_saved();
+        let owes = self.started.load(Ordering::Relaxed)
+            || (self.changed.load(Ordering::Relaxed) && !self.is_saved());
         if owes && let Ok(runtime) = tokio::runtime::Handle::try_current() {
             let this = self.clone();
             runtime.spawn(async move {

@@ -7,6 +7,7 @@ mod driver;
 mod hook;
 mod intake;
 mod lifecycle;
+mod open;
 mod outcome;
 mod queues;
 mod reply;
@@ -21,7 +22,6 @@ use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
-use uuid::Uuid;
 
 use crate::error::Error;
 use crate::provider::Provider;
@@ -67,16 +67,15 @@ impl Agent {
 
     /// A new, empty conversation with a random id.
     pub fn session(&self) -> Session {
-        Session::new(self.clone(), Uuid::now_v7().to_string().into(), false)
+        self.0.open.create(self, false)
     }
 
     /// The conversation with this id: what the agent's store has of it, or else a new one.
     ///
-    /// Calls that it left without a result are answered as interrupted.
+    /// With a store, a conversation that this agent has open already gives another handle to the same
+    /// session. Calls that a stored one left without a result are answered as interrupted.
     pub async fn open(&self, id: &str) -> Result<Session, Error> {
-        let session = Session::new(self.clone(), id.into(), false);
-        session.restore(session.0.lifecycle.load().await?);
-        Ok(session)
+        self.0.open.get(self, id).await
     }
 
     /// The tools that the model is offered.
@@ -85,7 +84,7 @@ impl Agent {
     }
 
     fn one_shot(&self) -> Session {
-        Session::new(self.clone(), Uuid::now_v7().to_string().into(), true)
+        self.0.open.create(self, true)
     }
 }
 

@@ -97,6 +97,11 @@ impl<T: Send + 'static> Run<T> {
         Self { outbox, backlog: false, stage, cx, refusal: None }
     }
 
+    /// The run as a future, such as `tokio::spawn` wants. The same as awaiting it.
+    pub fn into_future(self) -> BoxFuture<'static, Result<T, RunError>> {
+        IntoFuture::into_future(self)
+    }
+
     pub(super) fn refused(error: Error) -> Self {
         let failed = RunError::new(error.clone(), Vec::new());
         let end = Event::AgentEnd { messages: Vec::new(), reason: failed.outcome.reason };

@@ -239,6 +239,7 @@ impl Session {
             open.map(|call| ToolResultMessage::interrupted(call).into()).collect();
         self.state().messages = Arc::new(messages);
         self.record(&interrupted);
+        self.0.lifecycle.only_looking();
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {

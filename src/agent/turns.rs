@@ -51,11 +51,12 @@ impl Driver {
                 Next::Continue(messages) => Some(messages),
             };
             let must_go_on = unfinished || insists.is_some();
+            self.record(insists.unwrap_or_default());
             if number >= self.scope.config().max_turns && (must_go_on || self.has_queued()) {
+                self.announce().await;
                 let error = format!("the run had more to do after its limit of {number} turns");
                 return Err(self.interruption().unwrap_or(Error::new(ErrorKind::TurnLimit, error)));
             }
-            self.record(insists.unwrap_or_default());
             let admitted = self.admit(if unfinished { Lane::URGENT } else { Lane::ALL }).await;
             if !admitted && !must_go_on {
                 return match self.interruption() {

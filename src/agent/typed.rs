@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::intake::Start;
 use super::{Hook, HookResult, Next, Prompt, Run, Session, Turn};
 use crate::error::{Error, ErrorKind};
-use crate::message::Message;
+use crate::message::{Message, StopReason};
 use crate::sync::lock;
 use crate::tool::{
     Context, ExecutionMode, Tool, ToolContext, ToolError, ToolOutput, ToolSpec, parse,
@@ -32,13 +32,22 @@ impl Session {
     where
         T: DeserializeOwned + JsonSchema + Send + 'static,
     {
+        self.start_as(Start::Prompt(prompt.into()))
+    }
+
+    /// Like [`retry`](Self::retry), after a [`prompt_as`](Self::prompt_as) whose request failed.
+    pub fn retry_as<T: DeserializeOwned + JsonSchema + Send + 'static>(&self) -> Run<T> {
+        self.start_as(Start::Retry)
+    }
+
+    fn start_as<T: DeserializeOwned + JsonSchema + Send + 'static>(&self, start: Start) -> Run<T> {
         let answer = Arc::new(FinalAnswer::<T>::new(self.agent().0.max_output_repairs));
         let agent =
             match self.agent().to_builder().tool(answer.clone()).hook(answer.clone()).finish() {
                 Ok(agent) => agent,
                 Err(error) => return Run::refused(error),
             };
-        Run::start_with(self, &agent, Start::Prompt(prompt.into()), move |_| {
+        Run::start_with(self, &agent, start, move |_| {
             let attempts = &mut *lock(&answer.attempts);
             attempts.value.take().ok_or_else(|| {
                 let problem =
@@ -74,8 +83,8 @@ struct Attempts<T> {
 impl<T: DeserializeOwned + JsonSchema> FinalAnswer<T> {
     fn new(repairs_left: usize) -> Self {
         let plain = ToolSpec::of::<T>(NAME, DESCRIPTION);
-        let wrapped =
-            plain.parameters()["properties"].as_object().is_none_or(|fields| fields.is_empty());
+        let wrapped = plain.check().is_err()
+            || plain.parameters()["properties"].as_object().is_none_or(|fields| fields.is_empty());
         let spec = if wrapped { ToolSpec::of::<Wrapped<T>>(NAME, DESCRIPTION) } else { plain };
         Self {
             spec,
@@ -127,12 +136,22 @@ impl<T: DeserializeOwned + JsonSchema + Send + 'static> Hook for FinalAnswer<T> 
         let (tried, reminder) =
             match turn.tool_results.iter().rfind(|result| result.tool_name == NAME) {
                 Some(result) => (if result.is_error { Err(result.text()) } else { Ok(()) }, false),
+                None if turn.message.stop_reason == StopReason::Length
+                    && turn.tool_results.is_empty() =>
+                {
+                    (Err("The output limit cut the answer.".into()), true)
+                }
                 None if turn.tool_results.is_empty() && turn.error.is_none() => {
                     (self.accept_text(&turn.message.text()), true)
                 }
                 None => return Ok(Next::AsUsual),
             };
-        let Err(problem) = tried else { return Ok(Next::End) };
+        let Err(problem) = tried else {
+            // Steering that came meanwhile may change the answer.
+            let steered =
+                cx.get::<Session>().is_some_and(|session| !session.queued().steering.is_empty());
+            return Ok(if steered { Next::AsUsual } else { Next::End });
+        };
         if cx.cancellation().is_cancelled() {
             return Ok(Next::Continue(Vec::new()));
         }

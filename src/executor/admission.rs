@@ -68,7 +68,7 @@ pub(crate) struct Ticket {
 impl Ticket {
     /// Waits for the job's turn, and runs `work` in it.
     pub async fn run<F: Future>(
-        self,
+        &self,
         work: impl FnOnce(CancellationToken) -> F,
     ) -> Result<F::Output, JobError> {
         let Admission { cancel, skip, .. } = &*self.admission;
@@ -77,8 +77,13 @@ impl Ticket {
             return Err(JobError::Skipped);
         }
         let own = cancel.child_token();
-        let work = supervise(async { work(own.clone()).await }, cancel, self.grace);
-        tokio::time::timeout(self.timeout, work).await.unwrap_or_else(|_| {
+        let work = supervise(async { work(own.clone()).await }, cancel, || self.grace);
+        let output = tokio::time::timeout(self.timeout, work).await;
+        // What the holder does from here on is not timed.
+        if let place @ Place::Running { .. } = &mut lock(&self.admission.places).jobs[self.job] {
+            *place = Place::Admitted;
+        }
+        output.unwrap_or_else(|_| {
             own.cancel();
             Err(JobError::TimedOut(self.timeout))
         })

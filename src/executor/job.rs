@@ -28,15 +28,16 @@ impl<T: Send + 'static> Job<T> {
         Self::cancellable(|_| work)
     }
 
-    /// A job that is told when to stop, so that it can wind up within the grace period.
+    /// A job that is told of a cancel, so that it can wind up within the grace period. On a timeout
+    /// it is dropped at once, and the token reaches only what it handed off.
     pub fn cancellable<F>(work: impl FnOnce(CancellationToken) -> F + Send + 'static) -> Self
     where
         F: Future<Output = T> + Send + 'static,
     {
-        Self::with_ticket(|ticket| ticket.run(work))
+        Self::with_ticket(async |ticket| ticket.run(work).await)
     }
 
-    /// A job that does more in its task after [`Ticket::run`] has given its place back.
+    /// A job that does more in its task after [`Ticket::run`], and keeps its place until it drops the ticket.
     pub(crate) fn with_ticket<F>(task: impl FnOnce(Ticket) -> F + Send + 'static) -> Self
     where
         F: Future<Output = Result<T, JobError>> + Send + 'static,
@@ -107,11 +108,11 @@ pub enum JobError {
 pub(crate) async fn supervise<T>(
     work: impl Future<Output = T>,
     cancel: &CancellationToken,
-    grace: Duration,
+    grace: impl FnOnce() -> Duration,
 ) -> Result<T, JobError> {
     let overdue = async {
         cancel.cancelled().await;
-        tokio::time::sleep(grace).await;
+        tokio::time::sleep(grace()).await;
     };
     tokio::select! {
         biased;

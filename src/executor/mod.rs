@@ -111,6 +111,13 @@ impl<T: Send + 'static> Executor<T> {
         self
     }
 
+    /// Adds jobs, which start as soon as they may. So set the limit first.
+    #[must_use]
+    pub fn with(mut self, jobs: impl IntoIterator<Item = Job<T>>) -> Self {
+        self.extend(jobs);
+        self
+    }
+
     /// Adds a job and returns its number. Like `tokio::spawn`, this needs a runtime.
     ///
     /// A sequential job cannot hold back those that have started already; [`Extend::extend`] looks
@@ -206,14 +213,6 @@ impl<T: Send + 'static> Extend<Job<T>> for Executor<T> {
             self.handles.push(Some(self.tasks.spawn(task.map(move |result| (job, result)))));
             self.outstanding += 1;
         }
-    }
-}
-
-impl<T: Send + 'static> FromIterator<Job<T>> for Executor<T> {
-    fn from_iter<I: IntoIterator<Item = Job<T>>>(jobs: I) -> Self {
-        let mut executor = Self::new();
-        executor.extend(jobs);
-        executor
     }
 }
 

@@ -117,6 +117,8 @@ impl Schedule {
         for node in std::mem::take(&mut self.jobs[job].key_nodes).into_iter().chain([BARRIER]) {
             self.unblock(node);
         }
+        // The batch that a sequential job belonged to is over when nothing is left of it.
+        self.sequential &= self.running > 0 || !self.ready.is_empty();
     }
 
     fn claim_key(&mut self, job: usize, key: &str, on_ancestors: Claim, on_key: Claim) {

@@ -138,11 +138,21 @@ pub struct ToolCall {
     /// The provider's data about this call.
     #[serde(rename = "thoughtSignature", default, skip_serializing_if = "Option::is_none")]
     pub signature: Option<String>,
+    /// Whether parsing changed how a number was written, so that it must not be coerced to text.
+    #[serde(skip)]
+    pub(crate) respelt: bool,
 }
 
 impl ToolCall {
     /// An unsigned call.
     pub fn new(id: impl Into<String>, name: impl Into<String>, arguments: Value) -> Self {
-        Self { id: id.into(), name: name.into(), arguments, arguments_error: None, signature: None }
+        Self {
+            id: id.into(),
+            name: name.into(),
+            arguments,
+            arguments_error: None,
+            signature: None,
+            respelt: false,
+        }
     }
 }

@@ -269,6 +269,7 @@ impl Assembler {
             let parsed = parse_arguments(&draft.json);
             call.arguments_error = parsed.as_ref().err().cloned();
             call.arguments = Value::Object(parsed.unwrap_or_default());
+            call.respelt = has_float(&call.arguments) && respells_a_number(&draft.json);
         }
         Some(call.clone())
     }
@@ -311,4 +312,20 @@ fn parse_arguments(json: &str) -> Result<Map<String, Value>, String> {
         Ok(_) => Err(format!("expected an object, found: {json:.200}")),
         Err(error) => Err(format!("{error}, in: {json:.200}")),
     }
+}
+
+fn has_float(json: &Value) -> bool {
+    match json {
+        Value::Array(items) => items.iter().any(has_float),
+        Value::Object(fields) => fields.values().any(has_float),
+        other => other.is_f64(),
+    }
+}
+
+/// It also finds numbers inside strings, which errs on the safe side.
+fn respells_a_number(json: &str) -> bool {
+    let mut words = json.split(|c: char| !c.is_ascii_alphanumeric() && !"+-.".contains(c));
+    words.any(|word| {
+        word.parse::<serde_json::Number>().is_ok_and(|number| number.to_string() != word)
+    })
 }

@@ -1,14 +1,11 @@
 //! Markdown files with YAML front matter, as people really write them.
 
+use std::collections::HashMap;
 use std::path::Path;
 
-use serde::de::DeserializeOwned;
-
-use crate::{BoxError, Value};
+use crate::BoxError;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
-/// Fields that hold a line of prose, which people type without YAML's quotes.
-const PROSE_FIELDS: [&str; 3] = ["name", "description", "argument-hint"];
 
 pub(super) fn read_text(path: &Path) -> Result<String, BoxError> {
     match path.metadata()? {
@@ -27,53 +24,76 @@ pub(super) fn read_text(path: &Path) -> Result<String, BoxError> {
     }
 }
 
-/// A file's front matter, or the default if it has none, and its body.
-pub(super) fn read<F: DeserializeOwned + Default>(path: &Path) -> Result<(F, String), BoxError> {
-    let text = read_text(path)?;
-    let is_fence = |line: &&str| line.trim_end() == "---";
-    let mut lines = text.lines();
-    if !lines.next().as_ref().is_some_and(is_fence) {
-        return Ok((F::default(), text));
-    }
-    let length = lines
-        .clone()
-        .position(|line| is_fence(&line))
-        .ok_or("its front matter has no closing `---`")?;
-    let front: Vec<_> = lines.by_ref().take(length).collect();
-    let body = lines.skip(1).collect::<Vec<_>>().join("\n").trim().to_owned();
-    // The blank line stands for the fence, so that an error names the right line.
-    let fields: Option<F> =
-        serde_saphyr::from_str(&format!("\n{}", quote_prose(&front))).map_err(|error| {
-            format!(
-                "its front matter is invalid: {}",
-                error.to_string().lines().next().unwrap_or_default()
-            )
-        })?;
-    Ok((fields.unwrap_or_default(), body))
+pub(super) struct Document {
+    /// What follows each top-level key, unparsed: a field that we do not use cannot spoil a file.
+    fields: HashMap<String, String>,
+    pub body: String,
 }
 
-/// Quotes prose that YAML would refuse for a `: `, or would silently cut at a ` #`.
-fn quote_prose(lines: &[&str]) -> String {
-    let fields = lines.chunk_by(|_, next| next.starts_with([' ', '\t']) || next.is_empty());
-    let quote = |field: &[&str]| {
-        let joined = field
-            .iter()
-            .map(|line| line.trim())
+impl Document {
+    pub fn read(path: &Path) -> Result<Self, BoxError> {
+        let text = read_text(path)?;
+        let is_fence = |line: &str| line.trim_end() == "---";
+        let mut lines = text.lines();
+        if !lines.next().is_some_and(is_fence) {
+            return Ok(Self { fields: HashMap::new(), body: text });
+        }
+        let length =
+            lines.clone().position(is_fence).ok_or("its front matter has no closing `---`")?;
+        let front: Vec<_> =
+            lines.by_ref().take(length).filter(|line| !line.starts_with('#')).collect();
+        let mut fields = HashMap::new();
+        for field in front.chunk_by(|_, next| next.is_empty() || next.starts_with([' ', '\t', '-']))
+        {
+            match field.join("\n").split_once(':') {
+                Some((key, value)) => drop(
+                    fields
+                        .insert(key.trim().trim_matches(['"', '\'']).to_owned(), value.to_owned()),
+                ),
+                None if field.concat().trim().is_empty() => {}
+                None => {
+                    return Err(format!("its front matter is invalid at `{:.60}`", field[0]).into());
+                }
+            }
+        }
+        Ok(Self { fields, body: lines.skip(1).collect::<Vec<_>>().join("\n").trim().to_owned() })
+    }
+
+    /// A field of one word, which a comment may follow.
+    pub fn word(&self, key: &str) -> Result<Option<String>, BoxError> {
+        Ok(self.prose(key)?.and_then(|text| Some(text.split(" #").next()?.trim().to_owned())))
+    }
+
+    /// A field of prose. People type that without the quotes that YAML wants around a `: ` or a
+    /// ` #`, so only what is quoted or folded is read as YAML.
+    pub fn prose(&self, key: &str) -> Result<Option<String>, BoxError> {
+        let Some(raw) = self.fields.get(key) else { return Ok(None) };
+        let typed = raw
+            .lines()
+            .map(str::trim)
             .filter(|line| !line.is_empty())
             .collect::<Vec<_>>()
             .join(" ");
-        let (key, value) = joined.split_once(':').map(|(key, value)| (key.trim(), value.trim()))?;
-        let is_quoted = ['"', '\''].iter().any(|&quote| {
-            value.starts_with(quote) && (value.ends_with(quote) || !value[1..].contains(quote))
-        });
-        let is_unclosed = value.starts_with(['[', '{']) && !value.contains([']', '}']);
-        let is_prose = PROSE_FIELDS.contains(&key)
-            && !value.starts_with(['|', '>'])
-            && !is_quoted
-            && !is_unclosed;
-        // A name has no spaces, so what follows a `#` there is a comment.
-        let value = if key == "name" { value.split(" #").next()?.trim() } else { value };
-        is_prose.then(|| format!("{key}: {}{}", Value::from(value), "\n".repeat(field.len() - 1)))
-    };
-    fields.map(|field| quote(field).unwrap_or_else(|| field.join("\n")) + "\n").collect()
+        if typed.starts_with(['[', '{']) && !typed.contains([']', '}']) {
+            return Err(
+                format!("its front matter is invalid: `{key}` has an unclosed bracket").into()
+            );
+        }
+        let as_yaml = || {
+            serde_saphyr::from_str::<HashMap<String, String>>(&format!("key: {raw}\n"))
+                .ok()?
+                .remove("key")
+        };
+        let unquoted = || {
+            ['"', '\''].into_iter().find_map(|quote| {
+                typed
+                    .strip_prefix(quote)?
+                    .strip_suffix(quote)
+                    .filter(|inside| quote == '\'' || !inside.contains(quote))
+            })
+        };
+        let parsed = typed.starts_with(['"', '\'', '|', '>']).then(as_yaml).flatten();
+        let text = parsed.as_deref().or_else(unquoted).unwrap_or(&typed).trim();
+        Ok((!text.is_empty()).then(|| text.to_owned()))
+    }
 }

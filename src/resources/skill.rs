@@ -3,9 +3,8 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
-
-use super::{Escaped, document};
+use super::Escaped;
+use super::document::Document;
 use crate::BoxError;
 
 const MAX_NAME_CHARS: usize = 64;
@@ -19,7 +18,7 @@ pub struct Skill {
     pub name: String,
     /// When to use it.
     pub description: String,
-    /// The file's real path.
+    /// The file, in its folder's real path.
     pub path: PathBuf,
     /// The text after the front matter.
     pub body: String,
@@ -27,27 +26,28 @@ pub struct Skill {
     pub listed: bool,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "kebab-case")]
-struct Front {
-    name: Option<String>,
-    description: Option<String>,
-    disable_model_invocation: Option<bool>,
-}
-
 impl Skill {
     pub(super) fn read(path: &Path) -> Result<Self, BoxError> {
-        let (front, body): (Front, _) = document::read(path)?;
-        let given = |field: Option<String>| {
-            field.map(|text| text.trim().to_owned()).filter(|text| !text.is_empty())
-        };
-        let folder = || Some(path.parent()?.file_name()?.to_string_lossy().into_owned());
+        let document = Document::read(path)?;
+        let (folder, real) = (path.parent().unwrap_or(path), path.canonicalize()?);
+        // Its folder is opened to the model, and a link must not open one that is no skill's.
+        let is_in_a_skill = real.file_name() == path.file_name();
         Ok(Self {
-            name: given(front.name).or_else(folder).unwrap_or_default(),
-            description: given(front.description).ok_or("its front matter has no `description`")?,
-            path: path.canonicalize()?,
-            body,
-            listed: front.disable_model_invocation != Some(true),
+            name: document.word("name")?.unwrap_or_else(|| {
+                folder.file_name().unwrap_or_default().to_string_lossy().into_owned()
+            }),
+            description: document
+                .prose("description")?
+                .ok_or("its front matter has no `description`")?,
+            path: if is_in_a_skill {
+                real
+            } else {
+                folder.canonicalize()?.join(path.file_name().unwrap_or_default())
+            },
+            listed: !document
+                .word("disable-model-invocation")?
+                .is_some_and(|flag| ["true", "yes"].contains(&&*flag.to_lowercase())),
+            body: document.body,
         })
     }
 
@@ -58,7 +58,10 @@ impl Skill {
             .then(|| format!("a name should be at most {MAX_NAME_CHARS} of `a-z`, `0-9` and `-`"));
         let description = (self.description.chars().count() > MAX_DESCRIPTION_CHARS)
             .then(|| format!("a description should be at most {MAX_DESCRIPTION_CHARS} characters"));
-        name.into_iter().chain(description)
+        let link = self.path.is_symlink().then(|| {
+            "it links to a file of another name, which the model may be unable to read".into()
+        });
+        name.into_iter().chain(description).chain(link)
     }
 
     pub(super) fn folder(&self) -> &Path {

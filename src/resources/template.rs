@@ -2,9 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
-
-use super::document;
+use super::document::Document;
 use crate::BoxError;
 
 /// A Markdown file in a `prompts` folder.
@@ -23,16 +21,11 @@ pub struct Template {
     pub body: String,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "kebab-case")]
-struct Front {
-    description: Option<String>,
-    argument_hint: Option<String>,
-}
-
 impl Template {
     pub(super) fn read(path: &Path) -> Result<Self, BoxError> {
-        let (Front { description, argument_hint }, body) = document::read(path)?;
+        let document = Document::read(path)?;
+        let (description, argument_hint, body) =
+            (document.prose("description")?, document.prose("argument-hint")?, document.body);
         let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
         let description =
             description.unwrap_or_else(|| body.lines().next().unwrap_or_default().to_owned());
@@ -58,11 +51,9 @@ fn placeholder<'a>(text: &'a str, arguments: &[String]) -> Option<(String, &'a s
     let named = |name: &str| match name {
         "@" | "ARGUMENTS" => Some(arguments.join(" ")),
         number => Some(
-            number
-                .parse::<usize>()
-                .ok()?
-                .checked_sub(1)
-                .and_then(|at| arguments.get(at).cloned())
+            arguments
+                .get(number.parse::<usize>().ok()?.checked_sub(1)?)
+                .cloned()
                 .unwrap_or_default(),
         ),
     };

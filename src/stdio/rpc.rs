@@ -6,12 +6,18 @@ use std::pin::pin;
 use futures::future::Either;
 use futures::{Stream, StreamExt, stream};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, BufReader};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
 
 use super::commands::{self, Command, Said, WhenBusy, texts};
 use super::output::Lines;
 use crate::{BoxError, Event, Queued, Run, Session, Value, json};
 
 const MAX_LINE_BYTES: u64 = 64 << 20;
+const READ_AHEAD: usize = 64;
+
+/// A line as JSON, or the reason why it is none.
+type Request = io::Result<Result<Value, String>>;
 
 /// Answers commands, a line of JSON each, and writes the events of the runs that they start.
 ///
@@ -21,31 +27,30 @@ pub async fn rpc(
     input: impl AsyncRead + Unpin,
     out: impl AsyncWrite + Unpin,
 ) -> io::Result<()> {
-    let mut server =
-        Server { session, lines: Lines::new(out), run: None, shown: Queued::default() };
-    let mut requests = pin!(requests(input));
-    loop {
-        let run = &mut server.run;
-        let next = async {
-            tokio::select! {
-                request = requests.next() => Either::Right(request),
-                Some(event) = async { run.as_mut()?.next().await } => Either::Left(event),
+    let (send, received) = mpsc::channel(READ_AHEAD);
+    // Reading goes on while `out` is blocked, so that a client that is behind can still stop a run.
+    let read = async {
+        let mut requests = pin!(requests(input));
+        while let Some(request) = requests.next().await {
+            if matches!(&request, Ok(Ok(command)) if command["type"] == "abort") {
+                session.abort();
             }
-        };
-        match server.lines.out.wait_for(next).await? {
-            Either::Left(event) => server.show(&event)?,
-            Either::Right(Some(request)) => server.serve(request?).await?,
-            Either::Right(None) => break,
+            let _ = send.send(request).await;
         }
+        session.abort();
+        drop(send);
+        std::future::pending().await
+    };
+    let server = Server { session, lines: Lines::new(out), run: None, shown: Queued::default() };
+    tokio::select! {
+        biased;
+        never = read => never,
+        served = server.run(ReceiverStream::new(received)) => served,
     }
-    server.abort().await?;
-    server.lines.out.flush().await
 }
 
-/// Each line that is not blank, as JSON or as the reason why it is none.
-fn requests(
-    input: impl AsyncRead + Unpin,
-) -> impl Stream<Item = io::Result<Result<Value, String>>> {
+/// Each line that is not blank.
+fn requests(input: impl AsyncRead + Unpin) -> impl Stream<Item = Request> {
     stream::try_unfold(BufReader::new(input), async |mut input| {
         let (mut line, mut too_long) = (Vec::new(), false);
         loop {
@@ -79,6 +84,25 @@ struct Server<'a, W> {
 }
 
 impl<W: AsyncWrite + Unpin> Server<'_, W> {
+    async fn run(mut self, mut requests: impl Stream<Item = Request> + Unpin) -> io::Result<()> {
+        loop {
+            let run = &mut self.run;
+            let next = async {
+                tokio::select! {
+                    request = requests.next() => Either::Right(request),
+                    Some(event) = async { run.as_mut()?.next().await } => Either::Left(event),
+                }
+            };
+            match self.lines.out.wait_for(next).await? {
+                Either::Left(event) => self.show(&event)?,
+                Either::Right(Some(request)) => self.serve(request?).await?,
+                Either::Right(None) => break,
+            }
+        }
+        self.abort().await?;
+        self.lines.out.flush().await
+    }
+
     async fn serve(&mut self, request: Result<Value, String>) -> io::Result<()> {
         let mut response = json!({});
         if let Ok(Some(id)) = request.as_ref().map(|request| request.get("id")) {

@@ -11,7 +11,7 @@ use crate::{Event, Message, Outcome, Prompt, RunError, Session};
 /// `log`, a line each.
 ///
 /// Text cannot be taken back, so what a failed attempt had streamed stays, ended by a line break.
-/// The outer error is a writer's; the inner one is the run's.
+/// The outer error is that of `out`; the inner one is the run's.
 pub async fn text(
     session: &Session,
     prompt: impl Into<Prompt>,
@@ -33,7 +33,9 @@ pub async fn text(
                 activity.chars().take(200).map(|c| if c.is_control() { ' ' } else { c }).collect();
             writeln!(log.pending, "{line}")?;
             out.flush().await?;
-            log.flush().await?;
+            // The answer matters even if nobody reads the log.
+            let _ = log.flush().await;
+            log.pending.clear();
         }
     }
     out.flush().await?;

@@ -5,7 +5,9 @@
 
 use std::fmt::Write;
 
-use boon::{Compiler, ErrorKind, SchemaIndex, Schemas, SchemeUrlLoader, Type, ValidationError};
+use boon::{
+    Compiler, Draft, ErrorKind, SchemaIndex, Schemas, SchemeUrlLoader, Type, ValidationError,
+};
 use serde::de::DeserializeOwned;
 use serde_json::{Number, Value};
 
@@ -26,8 +28,17 @@ type Fix = (String, Option<Value>);
 
 impl Validator {
     pub fn compile(schema: &Value) -> Result<Self, String> {
+        // Many schemas are written to draft 7 without saying so.
+        let schema = super::unions::guarded(schema);
+        Self::compile_as(Draft::V2020_12, &schema)
+            .or_else(|error| Self::compile_as(Draft::V7, &schema).map_err(|_| error))
+    }
+
+    fn compile_as(draft: Draft, schema: &Value) -> Result<Self, String> {
         const LOCATION: &str = "tool:///parameters";
         let (mut schemas, mut compiler) = (Schemas::new(), Compiler::new());
+        compiler.set_default_draft(draft);
+        compiler.enable_format_assertions();
         // A loader that knows no scheme: a `$ref` reaches neither files nor the network.
         compiler.use_loader(Box::new(SchemeUrlLoader::new()));
         let explain = |error| format!("{error:#}");
@@ -36,11 +47,17 @@ impl Validator {
         Ok(Self { schemas, root })
     }
 
-    pub fn validate(&self, mut arguments: Value) -> Result<Value, String> {
+    /// `respelt` says that parsing changed how some number was written, as from `3.10` to `3.1`.
+    pub fn validate(&self, mut arguments: Value, respelt: bool) -> Result<Value, String> {
         let mut rounds = 0..COERCION_ROUNDS;
         while let Err(error) = self.schemas.validate(&arguments, self.root) {
             let mut fixes = Vec::new();
             find_fixes(&error, &arguments, &mut fixes);
+            let spells_a_float = |(pointer, new): &Fix| {
+                new.as_ref().is_some_and(Value::is_string)
+                    && arguments.pointer(pointer).is_some_and(Value::is_f64)
+            };
+            fixes.retain(|fix| !(respelt && spells_a_float(fix)));
             if fixes.is_empty() || rounds.next().is_none() {
                 return Err(describe(&error));
             }
@@ -63,6 +80,14 @@ pub(crate) fn parse<A: DeserializeOwned>(arguments: Value) -> Result<A, String> 
 
 /// Collects the fixes for `error`, and says whether they mend all of it.
 fn find_fixes(error: &ValidationError, arguments: &Value, fixes: &mut Vec<Fix>) -> bool {
+    let pointer = error.instance_location.to_string();
+    let Some(value) = arguments.pointer(&pointer) else { return false };
+    if value.is_null() {
+        // Null stands for a field that was left out, but in a map or a list it is data.
+        let is_field = error.schema_url.rsplit('/').nth(1) == Some("properties");
+        fixes.extend(is_field.then_some((pointer, None)));
+        return is_field;
+    }
     if matches!(error.kind, ErrorKind::AnyOf | ErrorKind::OneOf(None)) {
         let mut branches = error.causes.iter().map(|branch| {
             let mut own = Vec::new();
@@ -74,20 +99,18 @@ fn find_fixes(error: &ValidationError, arguments: &Value, fixes: &mut Vec<Fix>) 
         let unmended = error.causes.iter().filter(|cause| !find_fixes(cause, arguments, fixes));
         return unmended.count() == 0;
     }
-    let pointer = error.instance_location.to_string();
-    let fix = match (arguments.pointer(&pointer), &error.kind) {
-        (Some(Value::Null), _) => parent_object(&pointer, arguments).then_some(None),
-        (Some(value), ErrorKind::Type { want, .. }) => {
-            want.iter().find_map(|want| coerce(value, want)).map(Some)
-        }
+    let equal_to = |want: &Value| {
+        [Type::Number, Type::String, Type::Boolean]
+            .into_iter()
+            .find_map(|kind| coerce(value, kind).filter(|it| it == want))
+    };
+    let fix = match &error.kind {
+        ErrorKind::Type { want, .. } => want.iter().find_map(|want| coerce(value, want)),
+        ErrorKind::Enum { want } => want.iter().find_map(equal_to),
+        ErrorKind::Const { want } => equal_to(want),
         _ => None,
     };
-    fix.map(|fix| fixes.push((pointer, fix))).is_some()
-}
-
-fn parent_object(pointer: &str, arguments: &Value) -> bool {
-    let parent = pointer.rsplit_once('/').and_then(|(parent, _)| arguments.pointer(parent));
-    parent.is_some_and(Value::is_object)
+    fix.map(|fix| fixes.push((pointer, Some(fix)))).is_some()
 }
 
 fn apply((pointer, replacement): Fix, arguments: &mut Value) {
@@ -139,7 +162,11 @@ fn exact_number(text: &str) -> Option<Number> {
         let mantissa = text.chars().take_while(|c| !c.eq_ignore_ascii_case(&'e'));
         mantissa.filter(char::is_ascii_digit).collect::<String>().trim_matches('0').to_owned()
     };
-    text.trim().parse::<Number>().ok().filter(|number| digits(&number.to_string()) == digits(text))
+    let text = text.trim();
+    let integer = text.parse::<i128>().ok().and_then(Number::from_i128);
+    integer
+        .or_else(|| Number::from_f64(text.parse().ok()?))
+        .filter(|number| digits(&number.to_string()) == digits(text))
 }
 
 fn is_exact(number: &Number) -> bool {

@@ -7,6 +7,7 @@ mod function;
 mod output;
 mod progress;
 mod spec;
+mod unions;
 
 use std::sync::Arc;
 use std::time::Duration;

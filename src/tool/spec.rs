@@ -29,6 +29,8 @@ struct Inner {
     name: String,
     description: String,
     parameters: Value,
+    /// Providers refuse a union at the top, which is what an enum derives.
+    is_derived_union: bool,
     validator: OnceLock<Result<Validator, String>>,
 }
 
@@ -37,7 +39,7 @@ impl ToolSpec {
     ///
     /// The schema must describe an object. A `$ref` may point only into the schema itself.
     pub fn new(name: impl Into<String>, description: impl Into<String>, parameters: Value) -> Self {
-        let spec = Self::uncompiled(name.into(), description.into(), parameters);
+        let spec = Self::uncompiled(name.into(), description.into(), parameters, false);
         spec.validator();
         spec
     }
@@ -54,16 +56,28 @@ impl ToolSpec {
             schema.remove("type");
         }
         // A derived schema is sound, so start-up need not pay for compiling it.
-        Self::uncompiled(name.into(), description.into(), schema.to_value())
+        let is_union = schema.get("oneOf").or(schema.get("anyOf")).is_some();
+        Self::uncompiled(name.into(), description.into(), schema.to_value(), is_union)
     }
 
-    fn uncompiled(name: String, description: String, mut parameters: Value) -> Self {
+    fn uncompiled(
+        name: String,
+        description: String,
+        mut parameters: Value,
+        is_derived_union: bool,
+    ) -> Self {
         // Providers refuse a schema that leaves these two unsaid.
         if let Some(schema) = parameters.as_object_mut() {
             schema.entry("type").or_insert_with(|| json!("object"));
             schema.entry("properties").or_insert_with(|| json!({}));
         }
-        Self(Arc::new(Inner { name, description, parameters, validator: OnceLock::new() }))
+        Self(Arc::new(Inner {
+            name,
+            description,
+            parameters,
+            is_derived_union,
+            validator: OnceLock::new(),
+        }))
     }
 
     /// The name that the model calls it by.
@@ -85,8 +99,12 @@ impl ToolSpec {
     ///
     /// The error is text for the model that names each failing path.
     pub fn validate(&self, arguments: Value) -> Result<Value, String> {
+        self.validate_parsed(arguments, false)
+    }
+
+    pub(crate) fn validate_parsed(&self, arguments: Value, respelt: bool) -> Result<Value, String> {
         match self.validator() {
-            Ok(validator) => validator.validate(arguments),
+            Ok(validator) => validator.validate(arguments, respelt),
             Err(problem) => Err(format!("The tool's own schema is invalid: {problem}")),
         }
     }
@@ -94,7 +112,7 @@ impl ToolSpec {
     pub(crate) fn check(&self) -> Result<(), Error> {
         let problem = if !is_name(self.name()) {
             format!("a name is 1 to {MAX_NAME_LEN} ASCII letters, digits, `_` or `-`")
-        } else if self.parameters()["type"] != "object" {
+        } else if self.parameters()["type"] != "object" || self.0.is_derived_union {
             "its arguments must be an object, such as a struct with named fields".into()
         } else if let Some(Err(problem)) = self.0.validator.get() {
             format!("its schema is invalid: {problem}")

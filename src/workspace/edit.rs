@@ -44,6 +44,7 @@ impl FileCall for Edit {
 
     fn run(&self, place: &Place<'_>, cancel: &CancellationToken) -> Result<ToolOutput, ToolError> {
         let lone = match (self.old_text.clone(), self.new_text.clone()) {
+            (Some(old_text), _) if old_text.is_empty() && !self.edits.is_empty() => None,
             (Some(old_text), Some(new_text)) => Some(Replacement { old_text, new_text }),
             (None, None) => None,
             _ => return Err("`oldText` and `newText` go together".into()),

@@ -64,15 +64,18 @@ impl FileCall for Grep {
 
         let files = walk(place, limit, cancel, || {
             let mut searcher = SearcherBuilder::new();
-            searcher
-                .binary_detection(BinaryDetection::quit(0))
-                .before_context(context)
-                .after_context(context);
+            searcher.before_context(context).after_context(context);
             let mut searcher = searcher.build();
             move |entry: &ignore::DirEntry| {
                 let wanted = entry.file_type()?.is_file()
                     && glob.as_ref().is_none_or(|glob| glob.matches(place, entry.path()));
                 let path = wanted.then(|| place.shown(entry.path()))?;
+                // A file that was asked for by name is searched whatever it holds.
+                searcher.set_binary_detection(if entry.depth() == 0 {
+                    BinaryDetection::convert(0)
+                } else {
+                    BinaryDetection::quit(0)
+                });
                 let mut sink = Collector { path, found: Found::default(), limit, bytes: 0 };
                 let searched = place.open_below(entry.path()).and_then(|file| {
                     searcher.search_reader(matcher, Watched { file, cancel, line: 0 }, &mut sink)

@@ -25,12 +25,15 @@ pub(super) fn show(mut file: &File) -> Result<Option<ToolOutput>, ToolError> {
     let fits = format != ImageFormat::Bmp
         && width.max(height) <= MAX_SIDE
         && file.metadata()?.len() <= MAX_IMAGE_BYTES as u64;
+    // Decoded even if it fits, since only that shows whether it is whole.
+    let image = decode(file, format)?;
     let (bytes, format) = if fits {
+        file.rewind()?;
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)?;
         (bytes, format)
     } else {
-        let (image, bytes, format) = shrink(decode(file, format)?)?;
+        let (image, bytes, format) = shrink(image)?;
         about += &format!(" Shown at {} by {}.", image.width(), image.height());
         (bytes, format)
     };

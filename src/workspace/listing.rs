@@ -24,7 +24,7 @@ impl Listing {
     /// `cut_at` is the call's own limit, if that left something out.
     pub fn finish(mut self, if_empty: &str, cut_at: Option<usize>) -> ToolOutput {
         match cut_at {
-            _ if self.full => {
+            _ if self.full || cut_at == Some(MAX_LINES) => {
                 self.text +=
                     &format!("\n[Cut at {MAX_LINES} lines or {MAX_BYTES} bytes. Ask for less.]")
             }

@@ -21,6 +21,7 @@ mod image;
 mod listing;
 mod ls;
 mod read;
+mod respell;
 mod roots;
 mod shell;
 mod spill;

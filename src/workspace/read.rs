@@ -95,7 +95,7 @@ fn page(text: &mut impl BufRead, first: usize, limit: usize) -> Result<ToolOutpu
         if number == first && line.len() > MAX_BYTES {
             let (start, next) = (&line[..line.floor_char_boundary(MAX_BYTES)], number + 1);
             page = format!(
-                "{start}\n\n[Line {number} is cut at {MAX_BYTES} bytes. The next line is at offset={next}.]"
+                "{start}\n\n[Line {number} is cut at {MAX_BYTES} bytes; a shell can show the rest. The next line is at offset={next}, if there is one.]"
             );
             break;
         }

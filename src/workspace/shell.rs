@@ -24,14 +24,22 @@ pub(super) struct Shell {
     name: &'static str,
     program: &'static str,
     flags: &'static [&'static str],
+    prelude: &'static str,
 }
 
-pub(super) static BASH: Shell = Shell { name: "bash", program: "bash", flags: &["-c", "--"] };
+pub(super) static BASH: Shell = Shell {
+    name: "bash",
+    program: "bash",
+    flags: &["-c"],
+    // A prompt on the terminal, such as for a password, then fails instead of stopping for ever.
+    prelude: "trap '' TTIN TTOU 2>/dev/null; ",
+};
 
 pub(super) static POWERSHELL: Shell = Shell {
     name: "powershell",
     program: if cfg!(windows) { "powershell" } else { "pwsh" },
     flags: &["-NoLogo", "-NoProfile", "-NonInteractive", "-Command"],
+    prelude: "",
 };
 
 #[derive(Deserialize, JsonSchema)]
@@ -117,7 +125,7 @@ fn start(shell: &Shell, workspace: &Workspace, text: &str) -> io::Result<(Tree, 
     let mut command = process::command(shell.program);
     command
         .args(shell.flags)
-        .arg(text)
+        .arg([shell.prelude, text].concat())
         .current_dir(workspace.roots.cwd())
         .envs(workspace.shell_env.iter().cloned());
     command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);

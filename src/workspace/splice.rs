@@ -6,11 +6,11 @@
 
 use std::cell::LazyCell;
 use std::ops::Range;
-use std::time::{Duration, Instant};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use similar::{Algorithm, DiffTag, capture_diff_slices_deadline};
+
+use super::respell::Original;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -27,11 +27,7 @@ pub(super) fn splice(file: &[u8], edits: &[&Replacement]) -> Result<Vec<u8>, Str
     for (edit, number) in edits.iter().zip(1..) {
         let [old, new] = [&edit.old_text, &edit.new_text].map(|text| text.replace("\r\n", "\n"));
         let change = match exact.change(&old, &new) {
-            Err(Miss::Absent) => {
-                let trimmed = trim_line_ends(&old);
-                let new = if trimmed == old { new } else { trim_line_ends(&new) };
-                loose.change(&trimmed, &new)
-            }
+            Err(Miss::Absent) => loose.change(&trim_line_ends(&old), &new),
             found => found,
         };
         let (range, bytes) =
@@ -60,6 +56,10 @@ enum Miss {
     Absent,
     #[error("occurs more than once, first on lines {0} and {1}; include more of its surroundings")]
     Ambiguous(usize, usize),
+    #[error(
+        "has bytes that are not UTF-8, and it is unclear which of them `newText` keeps; edit around them"
+    )]
+    Unreadable,
 }
 
 struct View<'a> {
@@ -120,24 +120,18 @@ impl<'a> View<'a> {
         let range = self.in_file(start)..self.in_file(start + wanted.len());
         let line_end = self.line_end_near(range.start);
         let spell = |text: &str| text.replace('\n', line_end).into_bytes();
-        if self.file[range.clone()] == spell(old) {
+        if !self.loose
+            && self.file[range.clone()] == spell(old)
+            && !new.contains(char::REPLACEMENT_CHARACTER)
+        {
             return Ok((range, spell(new)));
         }
 
         let offsets = wanted.char_indices().map(|(offset, _)| offset).chain([wanted.len()]);
         let in_file: Vec<_> = offsets.map(|offset| self.in_file(start + offset)).collect();
-        let [old, new] = [old, new].map(|text| text.chars().collect::<Vec<_>>());
-        let deadline = Instant::now() + Duration::from_secs(2);
-        let mut bytes = Vec::new();
-        for op in capture_diff_slices_deadline(Algorithm::Myers, &old, &new, Some(deadline)) {
-            match op.as_tag_tuple() {
-                (DiffTag::Equal, kept, _) => {
-                    bytes.extend_from_slice(&self.file[in_file[kept.start]..in_file[kept.end]])
-                }
-                (_, _, added) => bytes.extend(spell(&new[added].iter().collect::<String>())),
-            }
-        }
-        Ok((range, bytes))
+        let original =
+            Original { file: self.file, text: old, in_file, line_end, loose: self.loose };
+        Ok((range, original.respell(new).ok_or(Miss::Unreadable)?))
     }
 
     /// How the line at this place in the file ends, or else the one before.

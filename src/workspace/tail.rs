@@ -37,7 +37,14 @@ impl<'a> Tail<'a> {
             *length += line.len();
             Some(*length)
         });
-        let length = lengths.take_while(|&length| length <= MAX_BYTES).last().unwrap_or(MAX_BYTES);
+        let (fitting, too_long): (Vec<_>, Vec<_>) =
+            lengths.partition(|&length| length <= MAX_BYTES);
+        // Whole lines, unless those would leave most of the room empty.
+        let length = fitting
+            .last()
+            .copied()
+            .filter(|&length| too_long.is_empty() || length > MAX_BYTES / 2)
+            .unwrap_or(MAX_BYTES);
         let start = all.ceil_char_boundary(all.len().saturating_sub(length));
         (all[start..].to_owned(), start > 0)
     }

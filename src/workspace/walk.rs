@@ -35,7 +35,13 @@ where
     let best = Mutex::new(Best { hits: BTreeMap::new(), weight: 0, limit });
     let lock = || best.lock().unwrap_or_else(PoisonError::into_inner);
     let mut builder = WalkBuilder::new(&place.real);
-    builder.hidden(false).require_git(false).filter_entry(|entry| entry.file_name() != ".git");
+    // Rules from above a repository, such as those of a home folder under git, are not its own.
+    let in_repository = place.real.ancestors().any(|folder| folder.join(".git").exists());
+    builder
+        .hidden(false)
+        .require_git(in_repository)
+        .parents(in_repository)
+        .filter_entry(|entry| entry.file_name() != ".git");
     builder.build_parallel().run(|| {
         let mut visit = visitor();
         Box::new(move |entry| match entry {
@@ -77,8 +83,8 @@ impl<H: Hit> Best<H> {
     }
 }
 
-/// A pattern without a slash matches names; one with a slash matches the end of a path. A leading
-/// `!` inverts it.
+/// Matches the end of a path, or after `./` the whole. A leading `!` leaves out what it matches,
+/// folders with their content.
 pub(super) struct Glob {
     matcher: GlobMatcher,
     inverted: bool,
@@ -88,8 +94,9 @@ impl Glob {
     pub fn new(pattern: &str) -> Result<Self, ToolError> {
         let (inverted, pattern) =
             pattern.strip_prefix('!').map_or((false, pattern), |rest| (true, rest));
+        let anchored = pattern.starts_with("./");
         let pattern = match pattern.trim_start_matches("./").trim_end_matches('/') {
-            absolute if absolute.starts_with('/') => absolute.to_owned(),
+            whole if anchored || whole.starts_with('/') => whole.to_owned(),
             relative => format!("**/{relative}"),
         };
         Ok(Self {
@@ -100,6 +107,10 @@ impl Glob {
 
     pub fn matches(&self, place: &Place<'_>, real: &Path) -> bool {
         let is_absolute = self.matcher.glob().glob().starts_with('/');
-        self.matcher.is_match(if is_absolute { real } else { place.shown(real) }) != self.inverted
+        let path = if is_absolute { real } else { place.shown(real) };
+        match self.inverted {
+            true => !path.ancestors().any(|path| self.matcher.is_match(path)),
+            false => self.matcher.is_match(path),
+        }
     }
 }

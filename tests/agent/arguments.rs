@@ -25,7 +25,14 @@ fn lossless_slips_are_mended() {
         (of("integer"), json!(true), json!(1)),
         (of("number"), json!(" -1.50 "), json!(-1.5)),
         (of("number"), json!("1e3"), json!(1000)),
+        (of("number"), json!(".5"), json!(0.5)),
         (of("string"), json!(7), json!("7")),
+        (json!({ "enum": [1, 2] }), json!("2"), json!(2)),
+        (
+            json!({ "type": "array", "items": [of("integer"), of("string")] }),
+            json!(["1", 2]),
+            json!([1, "2"]),
+        ),
         (of("string"), json!(false), json!("false")),
         (of("boolean"), json!("TRUE"), json!(true)),
         (of("boolean"), json!(0), json!(false)),
@@ -66,6 +73,8 @@ fn lossy_changes_are_refused() {
         (of("boolean"), json!("yes")),
         (of("object"), json!("{}")),
         (of("array"), json!(null)),
+        (json!({ "additionalProperties": of("string") }), json!({ "A": null })),
+        (json!({ "type": "string", "format": "date" }), json!("tomorrow")),
         (of("array"), json!("[1,")),
         (json!({ "type": "array", "items": of("string") }), json!([null])),
         (json!({ "$ref": "#/$defs/nest" }), json!(1)),
@@ -129,4 +138,35 @@ fn a_derived_schema_keeps_the_order_of_the_fields() {
         *ToolSpec::of::<()>("none", "").parameters(),
         json!({ "type": "object", "properties": {} })
     );
+}
+
+#[tokio::test]
+async fn a_number_becomes_text_only_as_the_model_spelt_it() {
+    let tool = tool_fn("order", "", |order: Order, _| async move { Ok(order.zone) });
+    let call = |reply: Reply, zone| {
+        reply.and_raw_call("order", &format!(r#"{{"items":[],"zone":{zone}}}"#))
+    };
+    let reply = ["3.1", "3.10", "1e3"].into_iter().fold(Reply::new(), call);
+    let results =
+        results(&once(reply).tool(tool).build().unwrap().prompt("go").await.unwrap().messages);
+    assert!(results[0] == (false, "3.1".into()) && results[1].0 && results[2].0, "{results:?}");
+}
+
+#[test]
+fn a_deep_tree_of_tagged_unions_is_checked_without_trying_every_path() {
+    #[derive(schemars::JsonSchema)]
+    #[schemars(tag = "op")]
+    #[expect(dead_code, reason = "only its schema is used")]
+    enum Filter {
+        And { left: Box<Filter> },
+        Or { left: Box<Filter> },
+        Not { left: Box<Filter> },
+        Is { n: u8 },
+    }
+    let nested = |n: Value| json!({ "f": (0..30).fold(json!({ "op": "Is", "n": n }), |left, _| json!({ "op": "Or", "left": left })) });
+    let spec = ToolSpec::of::<std::collections::HashMap<String, Filter>>("t", "");
+    assert_eq!(spec.validate(nested(json!("1"))), Ok(nested(json!(1))));
+    assert!(spec.validate(nested(json!("x"))).is_err());
+    let bare = FnTool::new(ToolSpec::of::<Filter>("t", ""), |_: Value, _| async { Ok(()) });
+    assert_has(once(Reply::new()).tool(bare).build().unwrap_err(), "must be an object");
 }

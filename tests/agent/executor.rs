@@ -114,7 +114,7 @@ fn nap(millis: u64) -> Job<u64> {
 
 #[tokio::test(start_paused = true)]
 async fn results_come_as_jobs_finish_and_a_failure_frees_its_keys() {
-    let mut jobs = Executor::from_iter([
+    let mut jobs = Executor::new().with([
         nap(50).writes("k").timeout(ms(30)),
         Job::new(async { panic!("boom") }),
         nap(5).reads("x/../k"),
@@ -168,4 +168,13 @@ async fn dropping_the_executor_stops_its_jobs_and_starts_no_other() {
     drop(jobs);
     sleep(ms(1)).await;
     assert_eq!(log.lines(), ["first stopped"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sequential_job_slows_only_its_own_batch() {
+    let (start, mut jobs) =
+        (Instant::now(), Executor::new().with([nap(10), nap(10).mode(ExecutionMode::Sequential)]));
+    while jobs.next().await.is_some() {}
+    jobs.with([nap(10), nap(10)]).in_order().await;
+    assert_eq!(start.elapsed(), ms(30));
 }

@@ -216,3 +216,59 @@ async fn a_hung_hook_is_cancelled_after_the_grace_period() {
     assert_eq!(run.await.unwrap_err().kind(), ErrorKind::Aborted);
     assert_eq!(aborted.elapsed(), ms(2000));
 }
+
+/// Takes its time over queued input and over results, and always asks for more.
+struct Slow(Log);
+
+#[async_trait]
+impl Hook for Slow {
+    async fn input(&self, message: &mut UserMessage, _: &Context) -> HookResult<Input> {
+        if message.text() == "queued" {
+            sleep(ms(1000)).await;
+        }
+        Ok(Input::Keep)
+    }
+
+    async fn after_tool_call(&self, _: &ToolCall, _: &mut ToolOutput, _: &Context) -> HookResult {
+        self.0.push("begins");
+        sleep(ms(1500)).await;
+        self.0.push("ends");
+        Ok(())
+    }
+
+    async fn finish_turn(&self, _: &Turn<'_>, _: &Context) -> HookResult<Next> {
+        Ok(Next::Continue(vec!["more".into()]))
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_keeps_its_place_through_its_hooks_and_the_turn_limit_keeps_a_hooks_message() {
+    let log = Log::default();
+    let agent = once(naps([("nap", 1); 2]))
+        .tool(napper("nap").with_mode(ExecutionMode::Exclusive))
+        .hook(Slow(log.clone()));
+    let failed = agent.max_turns(1).build().unwrap().prompt("go").await.unwrap_err();
+    assert_eq!(log.lines(), ["begins", "ends", "begins", "ends"]);
+    assert_eq!(texts(&failed.outcome.messages).last().unwrap(), "more");
+}
+
+#[tokio::test(start_paused = true)]
+async fn hooks_share_one_grace_period_and_an_abort_in_one_leaves_the_queue_alone() {
+    for (queued, hooks, expected) in [(false, 4, 2010), (true, 1, 1000)] {
+        let agent = (0..hooks).fold(once(naps([("nap", 1)])).tool(napper("nap")), |agent, _| {
+            agent.hook(Slow(Log::default()))
+        });
+        let session = agent.build().unwrap().session();
+        if queued {
+            session.steer("queued").unwrap();
+        }
+        let (start, mut run) = (Instant::now(), session.prompt("go"));
+        read_for(&mut run, 10).await;
+        session.abort();
+        run.await.unwrap_err();
+        assert_eq!(
+            (start.elapsed(), session.queued().steering.len()),
+            (ms(expected), usize::from(queued))
+        );
+    }
+}

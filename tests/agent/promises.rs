@@ -250,7 +250,8 @@ async fn check(case: Case) {
     kept.retain(|text| text.starts_with("queued"));
     kept.sort();
     assert_eq!(kept, queued, "a queued message was lost or doubled");
-    assert_eq!(agent.open(session.id()).await.unwrap().messages(), messages);
+    let another = agent.to_builder().build().unwrap();
+    assert_eq!(another.open(session.id()).await.unwrap().messages(), messages);
 }
 
 proptest! {

@@ -104,3 +104,30 @@ async fn calls_left_open_by_a_crash_are_answered_and_a_second_writer_is_refused(
     second.flush().await.unwrap();
     assert_has(run.await.unwrap_err(), "another writer");
 }
+
+#[tokio::test(start_paused = true)]
+async fn reopening_right_after_a_drop_finds_the_finished_work() {
+    for wait in [0, 1] {
+        let agent = once(naps([("nap", 10), ("nap", 900)]))
+            .tool(napper("nap"))
+            .store(disk(99))
+            .build()
+            .unwrap();
+        read_for(&mut agent.open("c").await.unwrap().prompt("go"), 100).await;
+        sleep(ms(wait)).await;
+        let session = agent.open("c").await.unwrap();
+        assert_eq!(results(&session.messages())[0], (false, "slept 10".into()));
+        session.resume().await.unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn looking_at_a_running_conversation_does_not_disturb_it() {
+    let store = MemoryStore::new();
+    let owner = agent(store.clone());
+    let mut run = owner.open("c").await.unwrap().prompt("go");
+    read_for(&mut run, 50).await;
+    assert!(owner.open("c").await.unwrap().is_running());
+    drop(agent(store).open("c").await.unwrap());
+    assert_eq!(run.await.unwrap().text(), "done");
+}

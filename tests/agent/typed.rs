@@ -68,3 +68,21 @@ async fn a_failed_request_keeps_its_own_error() {
     let (agent, _) = agent([Reply::error(Error::new(ErrorKind::Auth, "no"))]);
     assert_eq!(agent.prompt_as::<Total>("go").await.unwrap_err().kind(), ErrorKind::Auth);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_cut_or_overtaken_answer_does_not_count_and_a_failed_run_can_be_retried() {
+    let value = |cents: u32| answer(json!({ "value": { "cents": cents } }));
+    let cut = Reply::text(r#"{"cents":1}"#).truncated();
+    let (agent, _) = agent([
+        Reply::error(Error::new(ErrorKind::Auth, "no")),
+        cut,
+        value(2).latency(ms(10)),
+        value(3),
+    ]);
+    let session = agent.session();
+    session.prompt_as::<Option<Total>>("go").await.unwrap_err();
+    let mut run = session.retry_as::<Option<Total>>();
+    read_for(&mut run, 5).await;
+    session.steer("with tax").unwrap();
+    assert_eq!(run.await.unwrap(), Some(Total { cents: 3 }));
+}

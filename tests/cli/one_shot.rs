@@ -180,3 +180,15 @@ fn each_preset_reads_its_own_key_and_no_other() {
         );
     }
 }
+
+#[test]
+fn a_template_gets_the_arguments_and_piped_text_follows_it_unchanged() {
+    let rig = Rig::new([Response::text("ok")]);
+    rig.put("home/.pi/agent/prompts/review.md", "Review for $1.");
+    rig.run(&["/review", "two words", "b"], "+  'a'\n-  b");
+    let blocks = &rig.requests()[0]["messages"][1]["content"];
+    assert_eq!(
+        json!([blocks[0]["text"], blocks[1]["text"]]),
+        json!(["Review for two words.", "+  'a'\n-  b"])
+    );
+}

@@ -150,3 +150,16 @@ fn a_gigabyte_file_and_a_flood_of_output_take_little_memory() {
     assert!(running.peak_mib() < 100, "{} MiB", running.peak_mib());
     running.child.wait().unwrap();
 }
+
+#[test]
+fn a_client_that_writes_much_before_it_reads_does_not_deadlock() {
+    use std::io::Write;
+    let rig = Rig::new([]);
+    let mut running = rig.start(&RPC);
+    for id in 0..5 {
+        let line = json!({ "id": id, "type": "steer", "message": "x".repeat(300_000) });
+        running.child.stdin.as_mut().unwrap().write_all(format!("{line}\n").as_bytes()).unwrap();
+    }
+    running.until(r#""id":4"#);
+    running.child.wait().unwrap();
+}

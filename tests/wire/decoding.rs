@@ -432,3 +432,14 @@ async fn keep_alives_do_not_hold_a_finished_reply_open() {
         assert!(start.elapsed() <= Duration::from_secs(5), "{format:?}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_responses_item_that_opens_with_a_delta_is_later_found_by_its_id() {
+    let delta = |index: u8, text| json!({ "type": "response.output_text.delta", "output_index": index, "item_id": "m", "delta": text });
+    let mut events = vec![delta(0, "a"); 8];
+    events.push(delta(1, "b"));
+    events.push(json!({ "type": "response.output_text.delta", "item_id": "m", "delta": "c" }));
+    events.push(json!({ "type": "response.completed", "response": {} }));
+    let reply = reply_to(Format::Responses, Response::ok([sse(&events)])).await.unwrap();
+    assert_eq!(json!(reply.content)[1]["text"], "bc");
+}

@@ -12,7 +12,7 @@ fn edits(path: &str, pairs: &[(&str, &str)]) -> Value {
 async fn an_edit_changes_no_byte_that_it_was_not_asked_to() {
     let site = Site::new();
     let utf16 = |text: &str| text.encode_utf16().flat_map(u16::to_be_bytes).collect::<Vec<_>>();
-    let cases: [(&[u8], _, _, &[u8]); 11] = [
+    let cases: [(&[u8], _, _, &[u8]); 16] = [
         (b"\xEF\xBB\xBFa\r\nb\r\n", "a\nb", "x\ny\nz", b"\xEF\xBB\xBFx\r\ny\r\nz\r\n"),
         (b"a\r\nb", "b", "b\r\nc", b"a\r\nb\r\nc"),
         (b"a\r\nb\nc\r\nd\n", "a\nb\nc\nd", "a\nB\nc\nD", b"a\r\nB\nc\r\nD\n"),
@@ -26,7 +26,27 @@ async fn an_edit_changes_no_byte_that_it_was_not_asked_to() {
             "say “hi” – 2  \nend’".as_bytes(),
         ),
         ("“a” \"a\"".as_bytes(), "“a”", "'a'", b"'a' \"a\""),
-        (b"a\nb\n", "a  \nb", "c  \nb", b"c\nb\n"),
+        (b"a\nb\n", "a  \nb", "a  \nc  \nb", b"a\nc  \nb\n"),
+        (
+            "# Say “hi”\nrun()".as_bytes(),
+            "# Say \"hi\"\nrun()",
+            "print(\"hi\")\nrun()",
+            b"print(\"hi\")\nrun()",
+        ),
+        (
+            b"// \xEF\xF0\xE8\n// \xEF\xEE\nx",
+            "// \u{fffd}\u{fffd}\u{fffd}\n// \u{fffd}\u{fffd}\nx",
+            "// \u{fffd}\u{fffd}\nx",
+            b"// \xEF\xEE\nx",
+        ),
+        (
+            b"caf\xE9\ngr\xFCn\n",
+            "caf\u{fffd}\ngr\u{fffd}n\n",
+            "gr\u{fffd}n\ncaf\u{fffd}\n",
+            b"gr\xFCn\ncaf\xE9\n",
+        ),
+        (b"a = caf\xE9", "caf\u{fffd}", "caf\u{fffd} + caf\u{fffd}", b"a = caf\xE9 + caf\xE9"),
+        (b"1 // \xFE \xFF", "1 // \u{fffd} \u{fffd}", "2 // \u{fffd} \u{fffd}", b"2 // \xFE \xFF"),
         (b"$1 a", "a", "$0 $& \\1", b"$1 $0 $& \\1"),
         (&utf16("\u{feff}é\r\n🦀\r\n"), "é\n", "e\nf\n", &utf16("\u{feff}e\r\nf\r\n🦀\r\n")),
     ];
@@ -175,4 +195,13 @@ fn the_tools_declare_what_they_are() {
     }
     let parallel = site.workspace.with_shell_mode(ExecutionMode::Parallel).tools(["bash"]).unwrap();
     assert_eq!(parallel[0].execution_mode(), ExecutionMode::Parallel);
+}
+
+#[tokio::test]
+async fn an_edit_that_would_have_to_guess_at_unreadable_bytes_is_refused() {
+    let site = Site::new();
+    site.put("f", b"\xFE\n\xFF\nx");
+    for (old, new) in [("\u{fffd}\n\u{fffd}\nx", "\u{fffd}\nx"), ("x", "caf\u{fffd}")] {
+        assert_has(site.error("edit", edits("f", &[(old, new)])).await, "not UTF-8");
+    }
 }

@@ -38,7 +38,10 @@ async fn offsets_and_limits_at_the_edges() {
     assert_has(read("f", 4, 1).await, "the file has 3 lines");
     assert_has(read("ended", u64::MAX, 1).await, "the file has 1 lines");
     assert_has(read("empty", 1, 1).await, "empty");
-    assert_has(read("long", 1, 9).await, "cut at 51200 bytes. The next line is at offset=2");
+    assert_has(
+        read("long", 1, 9).await,
+        "cut at 51200 bytes; a shell can show the rest. The next line is at offset=2",
+    );
     assert_eq!(read("long", 2, 9).await, "next");
 }
 
@@ -104,4 +107,14 @@ async fn images_come_back_as_images_that_providers_take() {
             (expected, expected_size)
         );
     }
+}
+
+#[tokio::test]
+async fn a_damaged_image_is_an_error() {
+    let (site, mut bytes) = (Site::new(), Vec::new());
+    DynamicImage::new_rgb8(500, 500)
+        .write_to(std::io::Cursor::new(&mut bytes), ImageFormat::Png)
+        .unwrap();
+    site.put("cut.png", &bytes[..bytes.len() / 2]);
+    site.error("read", json!({ "path": "cut.png" })).await;
 }

@@ -94,7 +94,11 @@ fn files_load_as_people_save_and_type_them() {
         clean.replace('"', ""),
         clean.replace('"', "").replace("when: ", "when:\n  ").replace("pdf", "pdf # a comment"),
         clean.replace("\"Use when: C# or #1 é\"", ">\n  Use when: C#\n  or #1 é"),
-        clean.replace("name:", "metadata:\n  tags: [a, b]\nallowed-tools: Read\nname:"),
+        clean.replace(
+            "name:",
+            "# A comment\nmetadata:\n\ttags: [a, b]\nglobs: *.ts\nwhen: Use when: x\nname:",
+        ),
+        clean.replace("é\"", "é\" # a comment"),
     ];
     for bytes in texts.map(String::into_bytes).into_iter().chain([utf16]) {
         let site = Site::with(&[("repo/app/x", "")]);
@@ -147,7 +151,7 @@ fn templates_fill_in_their_arguments_once() {
         ("${1:-x}|${2:-y z}|${@:-all}", "a", "a|y z|a"),
         ("${@:2}|${@:2:1}|${@:9}|${@:-none}", "a b c", "b c|b||a b c"),
         ("$1 $2", "$2 $@", "$2 $@"),
-        ("$HOME ${x} $ ${1 $", "a", "$HOME ${x} $ ${1 $"),
+        ("$HOME $0 ${x} $ ${1 $", "a", "$HOME $0 ${x} $ ${1 $"),
         ("$@", "don't fix #3, it's C:\\dir \"open", "don't fix #3, it's C:\\dir \"open"),
     ] {
         let site = Site::with(&[(
@@ -188,4 +192,23 @@ async fn the_hook_brings_it_all_to_the_model() {
     }
     assert!(session.messages()[0].text().ends_with("Steps\n</skill>\n\non a.pdf"));
     assert_eq!(session.messages()[2].text(), "/usr/bin is no command");
+}
+
+#[test]
+fn quotes_that_yaml_would_refuse_are_read_as_they_were_meant() {
+    for (typed, meant) in [
+        (r#""A" and "b""#, r#""A" and "b""#),
+        ("'It's good'", "It's good"),
+        (r#""C:\Users\x""#, r"C:\Users\x"),
+    ] {
+        let site = Site::with(&[("home/skills/s/SKILL.md", &skill(typed))]);
+        assert_eq!(search(&site).load().skills()[0].description, meant);
+    }
+}
+
+#[test]
+fn a_linked_skill_file_does_not_open_the_folder_that_it_lies_in() {
+    let site = Site::with(&[("mine.md", &skill("x")), ("home/skills/s/other", "")]);
+    site.link("home/skills/s/SKILL.md", site.root.join("mine.md"));
+    assert!(search(&site).load().skill_folders().eq([site.root.join("home/skills/s")]));
 }

@@ -91,3 +91,20 @@ async fn long_lines_and_long_output_are_cut() {
     );
     assert_has(output, "[Cut at");
 }
+
+#[tokio::test]
+async fn only_the_repositorys_own_rules_hide_files_and_globs_can_be_anchored_or_leave_out_folders()
+{
+    let site =
+        Site::with(&[("../.gitignore", "*"), ("src/a", "x"), ("v/src/b", "x"), ("bin", "\0x")]);
+    for _ in ["outside a repository", "inside one"] {
+        for glob in ["./src/*", "!v"] {
+            assert_eq!(
+                site.ok("grep", json!({ "pattern": "x", "glob": glob })).await,
+                "src/a:1: x"
+            );
+        }
+        site.put(".git/HEAD", "");
+    }
+    assert_has(site.ok("grep", json!({ "pattern": "x", "path": "bin" })).await, "bin:");
+}

@@ -115,3 +115,9 @@ async fn powershell_is_the_same_tool() {
     );
     assert_has(site.error("powershell", json!({ "command": "exit 3" })).await, "code 3");
 }
+
+#[tokio::test]
+async fn the_end_of_a_very_long_line_is_shown() {
+    let output = Site::new().ok("bash", json!({ "command": "printf '%0100000d\\nend' 7" })).await;
+    assert_has(output, "0007\nend");
+}

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use clap::Parser;
 use futures::StreamExt;
-use pi_agent::{BoxError, CancellationToken, EndReason, Session, stdio};
+use pi_agent::{BoxError, CancellationToken, Content, EndReason, Session, stdio};
 use tokio::io::{AsyncRead, AsyncReadExt, stderr, stdin, stdout};
 use tokio_util::io::{ReaderStream, StreamReader};
 
@@ -88,23 +88,30 @@ async fn serve(flags: &Flags, session: &Session, stop: &CancellationToken) -> Re
     Ok(())
 }
 
-/// The words come first, so that a `/command` among them takes the piped text as its arguments.
-async fn prompt(flags: &Flags, input: impl AsyncRead + Unpin) -> Result<String, BoxError> {
+/// After a `/command`, piped text is a block of its own, which the expansion leaves as it is.
+async fn prompt(flags: &Flags, input: impl AsyncRead + Unpin) -> Result<Vec<Content>, BoxError> {
     let mut piped = Vec::new();
     if !io::stdin().is_terminal()
         && input.take(MAX_STDIN_BYTES + 1).read_to_end(&mut piped).await? as u64 > MAX_STDIN_BYTES
     {
         return Err(format!("stdin is over the limit of {MAX_STDIN_BYTES} bytes").into());
     }
-    let (words, (piped, ..)) = (flags.prompt.join(" "), encoding_rs::UTF_8.decode(&piped));
+    let is_command = flags.prompt.first().is_some_and(|word| word.starts_with('/'));
+    let requote = |(at, word): (usize, &String)| match word.contains(' ') && is_command && at > 0 {
+        true if word.contains('"') => format!("'{word}'"),
+        true => format!("\"{word}\""),
+        false => word.clone(),
+    };
+    let words = flags.prompt.iter().enumerate().map(requote).collect::<Vec<_>>().join(" ");
+    let (piped, ..) = encoding_rs::UTF_8.decode(&piped);
     let parts: Vec<_> = [words.as_str(), piped.trim_end()]
         .into_iter()
         .filter(|part| !part.trim().is_empty())
         .collect();
-    if parts.is_empty() {
-        Err("there is no prompt; give one as an argument or on stdin".into())
-    } else {
-        Ok(parts.join("\n\n"))
+    match parts[..] {
+        [] => Err("there is no prompt; give one as an argument or on stdin".into()),
+        [_, _] if is_command => Ok(parts.into_iter().map(Content::text).collect()),
+        _ => Ok(vec![Content::text(parts.join("\n\n"))]),
     }
 }
 
@@ -114,8 +121,10 @@ fn signal() -> io::Result<impl Future<Output = u8>> {
     use tokio::signal::unix::{SignalKind, signal};
     let (mut interrupt, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut hangup = signal(SignalKind::hangup())?;
     Ok(async move {
         tokio::select! {
+            _ = hangup.recv() => 129,
             _ = interrupt.recv() => 130,
             _ = terminate.recv() => 143,
         }

@@ -84,7 +84,10 @@ struct Item {
 
 impl Decoder for ResponsesDecoder {
     fn event(&mut self, name: &str, data: &str, out: &mut Queue<Delta>) -> Result<(), DecodeError> {
-        if let Some(Piece { kind, text, numbers: [index, ..] }) = self.shapes.read(data) {
+        // Any other item has to be found or opened by its id, which a piece lacks.
+        if let Some(Piece { kind, text, numbers: [index, ..] }) = self.shapes.read(data)
+            && self.find(kind, Some(index), None).is_some()
+        {
             self.append(kind, Some(index), None, text, out);
             return Ok(());
         }
