@@ -3,8 +3,8 @@
 //!     cargo run --example quickstart                                # a scripted model
 //!     cargo run --example quickstart -- PROVIDER MODEL [BASE_URL]   # a real one
 //!
-//! PROVIDER is `anthropic` (key in ANTHROPIC_API_KEY) or `openai-compatible` (OPENAI_API_KEY, if the
-//! server needs a key).
+//! PROVIDER is any name that `Endpoint::named` takes, such as `anthropic` (key in ANTHROPIC_API_KEY)
+//! or `openai-compatible` (OPENAI_API_KEY, if the server needs a key).
 
 use std::io::Write;
 use std::process::ExitCode;

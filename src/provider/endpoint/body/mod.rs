@@ -3,6 +3,9 @@
 //! Messages are immutable and shared, so the ones that a request has in common with the last are
 //! known by their addresses. Their bytes are kept in a few large buffers and sent as they are.
 
+#[cfg(feature = "websocket")]
+mod incremental;
+
 use std::collections::HashMap;
 use std::fmt;
 use std::ops::Range;
@@ -87,57 +90,6 @@ impl HistoryCache {
 
     pub fn clear(&self) {
         lock(&self.0).clear();
-    }
-}
-
-#[cfg(feature = "websocket")]
-impl HistoryCache {
-    pub(super) fn link(
-        &self,
-        endpoint: &Arc<Config>,
-        request: &Request,
-    ) -> Arc<Mutex<super::socket::Link>> {
-        self.with(endpoint, request, |encoded| encoded.link.get_or_insert_default().clone())
-    }
-
-    /// A `response.create` message. It has only the new items if the history is exactly what the
-    /// server remembers under the id `previous`, and more.
-    pub(super) fn socket_message(
-        &self,
-        endpoint: &Arc<Config>,
-        request: &Request,
-        previous: Option<String>,
-    ) -> Vec<u8> {
-        self.with(endpoint, request, |encoded| {
-            let mut options = encoded.options(request);
-            options.shift_remove("stream");
-            options.shift_insert(0, "type".into(), "response.create".into());
-            let known = encoded.on_socket.replace(encoded.parts.len());
-            let remembered = request
-                .latest_reply
-                .as_ref()
-                .filter(|reply| previous.is_some() && reply.response_id == previous);
-            let mut items = Vec::new();
-            if let Some([Placed { part: Part::Reply(reply, results), .. }, later @ ..]) =
-                known.map(|known| &encoded.parts[known..])
-                && remembered.is_some_and(|remembered| Arc::ptr_eq(remembered, reply))
-            {
-                let nothing = crate::message::AssistantMessage::new([], reply.stop_reason);
-                encoded.codec().part(
-                    &mut items,
-                    &Part::Reply(nothing.into(), results.clone()),
-                    &endpoint.model.id,
-                );
-                later.iter().for_each(|placed| {
-                    items.extend_from_slice(&encoded.buffers[placed.buffer][placed.range.clone()])
-                });
-            }
-            let Some((_comma, items)) = items.split_first() else {
-                return encoded.body(options, request).concat();
-            };
-            options.insert("previous_response_id".into(), previous.into());
-            [&encoded.opening(options, request).concat(), items, b"]}"].concat()
-        })
     }
 }
 
