@@ -101,6 +101,10 @@ impl Error {
         self.edit(|details| details.retry_after = Some(wait))
     }
 
+    pub(crate) fn with_wait(self, wait: Option<Duration>) -> Self {
+        self.edit(|details| details.retry_after = wait)
+    }
+
     /// Overrides whether another attempt may succeed.
     #[must_use]
     pub fn with_transient(self, transient: bool) -> Self {

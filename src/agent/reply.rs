@@ -118,6 +118,7 @@ impl Driver {
             options: Options { thinking, ..config.options },
             session_id: session.id.clone(),
             cancellation: scope.abort().clone(),
+            tabs: Default::default(),
             latest_reply: messages
                 .iter()
                 .rev()

@@ -12,6 +12,7 @@ mod model;
 mod repair;
 mod request;
 mod retry;
+mod tab;
 mod wrappers;
 
 use std::sync::Arc;
@@ -28,6 +29,7 @@ pub use model::{Model, Prices};
 pub use request::{Options, Request, Thinking, ThinkingBudgets};
 pub use retry::RetryPolicy;
 pub(crate) use retry::Retrying;
+pub(crate) use tab::Tabs;
 pub use wrappers::{Budget, Fallback, RateLimit};
 
 /// The largest reply, event or tool result that is accepted by default.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
 use super::repair::{IdRule, Repair};
-use super::{HistoryCache, Model};
+use super::{HistoryCache, Model, Tabs};
 use crate::error::Error;
 use crate::message::{AssistantMessage, Message};
 use crate::tool::ToolSpec;
@@ -31,6 +31,7 @@ pub struct Request {
     #[cfg_attr(not(feature = "websocket"), expect(dead_code))]
     pub(crate) latest_reply: Option<Arc<AssistantMessage>>,
     pub(crate) encoded: HistoryCache,
+    pub(crate) tabs: Tabs,
 }
 
 impl Request {
@@ -45,6 +46,7 @@ impl Request {
             messages: Arc::new(messages.into_iter().map(Into::into).collect()),
             latest_reply: None,
             encoded: HistoryCache::default(),
+            tabs: Tabs::default(),
         }
     }
 

@@ -1,5 +1,6 @@
 //! Records real traffic once, and plays it back in tests.
 
+use std::fmt::Display;
 use std::io;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
@@ -7,8 +8,9 @@ use std::sync::{Arc, Mutex};
 use futures::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 
+use super::secrets::{Secrets, could_be};
 use crate::sync::lock;
-use crate::transport::{HttpRequest, HttpResponse, Transport, http, secrets_of};
+use crate::transport::{HttpRequest, HttpResponse, Transport, http};
 use crate::{Error, ErrorKind, Value, async_trait};
 
 const VERSION: u32 = 1;
@@ -32,21 +34,14 @@ struct Exchange {
 }
 
 impl Exchange {
-    /// What identifies a request: no host, query or header, and no secret in the body.
-    fn asked(request: &HttpRequest, secrets: &[String]) -> Self {
-        let mut json: Value =
-            serde_json::from_str(&scrub(&request.body().concat(), secrets)).unwrap_or_default();
+    /// What identifies a request: no host, query or header.
+    fn asked(request: &HttpRequest) -> Self {
+        let mut json: Value = serde_json::from_slice(&request.body().concat()).unwrap_or_default();
         // It is the session's id, which is new in every run.
         json.as_object_mut().map(|fields| fields.shift_remove("prompt_cache_key"));
-        let path = scrub(request.uri().path().as_bytes(), secrets);
+        let path = request.uri().path().into();
         Self { path, request: json, status: None, headers: Vec::new(), body: String::new() }
     }
-}
-
-fn scrub(bytes: &[u8], secrets: &[String]) -> String {
-    secrets.iter().fold(String::from_utf8_lossy(bytes).into_owned(), |text, secret| {
-        text.replace(secret, "[redacted]")
-    })
 }
 
 /// A [`Transport`] that passes requests on and remembers them, for a [`Replayer`]. Clones share it.
@@ -56,31 +51,34 @@ fn scrub(bytes: &[u8], secrets: &[String]) -> String {
 pub struct Recorder {
     transport: Arc<dyn Transport>,
     takes: Arc<Mutex<Vec<Take>>>,
+    secrets: Arc<Mutex<Secrets>>,
 }
 
-/// The body is scrubbed only when it is whole, because a secret can span two chunks.
+/// Scrubbed only when it is saved: a secret can span two chunks, or be known from a later request.
 struct Take {
     exchange: Exchange,
     body: Vec<u8>,
-    secrets: Vec<String>,
 }
 
 impl Recorder {
     /// Records what goes through `transport`.
     pub fn new(transport: impl Transport) -> Self {
-        Self { transport: Arc::new(transport), takes: Arc::default() }
+        Self { transport: Arc::new(transport), takes: Arc::default(), secrets: Arc::default() }
     }
 
-    /// Writes all that has been recorded so far, as JSON.
+    /// Writes all that has been recorded so far, as JSON. Fails, and writes nothing, if a reply
+    /// spells out a secret across its events.
     pub fn save(&self, path: impl AsRef<Path>) -> io::Result<()> {
-        let finished = |take: &Take| Exchange {
-            body: scrub(&take.body, &take.secrets),
-            ..take.exchange.clone()
+        let secrets = lock(&self.secrets).clone();
+        let scrubbed = |Take { exchange, body }: &Take| {
+            let mut exchange = exchange.clone();
+            exchange.path = secrets.scrub(&exchange.path);
+            secrets.scrub_json(&mut exchange.request);
+            exchange.body = secrets.scrub_reply(&String::from_utf8_lossy(body))?;
+            Ok(exchange)
         };
-        let cassette = Cassette {
-            version: VERSION,
-            exchanges: lock(&self.takes).iter().map(finished).collect(),
-        };
+        let exchanges = lock(&self.takes).iter().map(scrubbed).collect::<io::Result<_>>()?;
+        let cassette = Cassette { version: VERSION, exchanges };
         std::fs::write(path, serde_json::to_string_pretty(&cassette)? + "\n")
     }
 }
@@ -88,14 +86,11 @@ impl Recorder {
 #[async_trait]
 impl Transport for Recorder {
     async fn send(&self, request: HttpRequest) -> Result<HttpResponse, Error> {
-        let (secrets, takes) = (secrets_of(request.uri(), request.headers()), self.takes.clone());
+        lock(&self.secrets).learn(&request);
+        let takes = self.takes.clone();
         let number = {
             let mut takes = lock(&takes);
-            takes.push(Take {
-                exchange: Exchange::asked(&request, &secrets),
-                body: Vec::new(),
-                secrets,
-            });
+            takes.push(Take { exchange: Exchange::asked(&request), body: Vec::new() });
             takes.len() - 1
         };
         let response = self.transport.send(request).await?;
@@ -152,16 +147,18 @@ impl Replayer {
 #[async_trait]
 impl Transport for Replayer {
     async fn send(&self, request: HttpRequest) -> Result<HttpResponse, Error> {
-        let asked = Exchange::asked(&request, &secrets_of(request.uri(), request.headers()));
+        let asked = Exchange::asked(&request);
         let mut unused = lock(&self.0);
-        let Some(at) =
-            unused.iter().position(|it| it.path == asked.path && it.request == asked.request)
-        else {
+        let Some(at) = unused.iter().position(|it| {
+            could_be(&it.path, &asked.path) && difference(&it.request, &asked.request).is_none()
+        }) else {
             let hint = match unused.first() {
-                Some(next) if next.path != asked.path => format!("the next was to {}", next.path),
+                Some(next) if !could_be(&next.path, &asked.path) => {
+                    format!("the next was to {}", next.path)
+                }
                 Some(next) => format!(
                     "it differs from the next at `{}`",
-                    difference(&next.request, &asked.request)
+                    difference(&next.request, &asked.request).unwrap_or_default()
                 ),
                 None => "all have been used".into(),
             };
@@ -186,18 +183,21 @@ impl Transport for Replayer {
     }
 }
 
-/// The JSON pointer of the first place where two values differ.
-fn difference(a: &Value, b: &Value) -> String {
-    let step = match (a, b) {
-        (Value::Array(these), Value::Array(those)) => (0..these.len().max(those.len()))
-            .find(|&at| a.get(at) != b.get(at))
-            .map(|at| (at.to_string(), &a[at], &b[at])),
-        (Value::Object(these), Value::Object(those)) => these
-            .keys()
-            .chain(those.keys())
-            .find(|&key| a.get(key) != b.get(key))
-            .map(|key| (key.clone(), &a[key], &b[key])),
-        _ => None,
+/// The JSON pointer of the first place where a request differs from a recorded one.
+fn difference(recorded: &Value, asked: &Value) -> Option<String> {
+    let within = |key: &dyn Display, pair: Option<(&Value, &Value)>| {
+        let rest = pair.map_or(Some(String::new()), |(a, b)| difference(a, b))?;
+        Some(format!("/{key}{rest}"))
     };
-    step.map_or_else(String::new, |(key, a, b)| format!("/{key}{}", difference(a, b)))
+    match (recorded, asked) {
+        (Value::Array(a), Value::Array(b)) => {
+            (0..a.len().max(b.len())).find_map(|at| within(&at, a.get(at).zip(b.get(at))))
+        }
+        (Value::Object(a), Value::Object(b)) => {
+            let mut keys = a.keys().chain(b.keys().filter(|key| !a.contains_key(*key)));
+            keys.find_map(|key| within(key, a.get(key).zip(b.get(key))))
+        }
+        (Value::String(a), Value::String(b)) => (!could_be(a, b)).then(String::new),
+        _ => (recorded != asked).then(String::new),
+    }
 }

@@ -18,6 +18,7 @@
 
 mod cassette;
 mod reply;
+mod secrets;
 
 use std::collections::VecDeque;
 use std::fmt;

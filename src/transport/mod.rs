@@ -59,19 +59,22 @@ impl<T: Transport + ?Sized> Transport for Arc<T> {
     }
 }
 
-/// What a request carries that may be a secret: its sensitive headers, and the values of its query.
-pub(crate) fn secrets_of(uri: &http::Uri, headers: &http::HeaderMap) -> Vec<String> {
+/// What a request carries that may be a secret, each after the name that it goes under: its
+/// sensitive headers, and the values of its query.
+pub(crate) fn secrets_of<'a>(
+    uri: &'a http::Uri,
+    headers: &'a http::HeaderMap,
+) -> impl Iterator<Item = (&'a str, &'a str)> {
     // Placeholder keys such as "x" or "none" are no secrets, and removing them would garble text.
     const SHORTEST_SECRET: usize = 6;
-    let sensitive = headers.values().filter(|value| value.is_sensitive());
-    let in_headers = sensitive
-        .filter_map(|value| value.to_str().ok())
-        .flat_map(|value| value.split([' ', ';', ',', '=', '"']));
+    let in_headers =
+        headers.iter().filter(|(_, value)| value.is_sensitive()).flat_map(|(name, value)| {
+            let words = value.to_str().unwrap_or_default().split([' ', ';', ',', '=', '"']);
+            words.map(|word| (name.as_str(), word))
+        });
     let in_query =
-        uri.query().unwrap_or_default().split('&').filter_map(|pair| Some(pair.split_once('=')?.1));
+        uri.query().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('='));
     in_headers
         .chain(in_query)
-        .filter(|secret| secret.len() >= SHORTEST_SECRET && *secret != "Bearer")
-        .map(Into::into)
-        .collect()
+        .filter(|(_, secret)| secret.len() >= SHORTEST_SECRET && *secret != "Bearer")
 }

@@ -37,3 +37,37 @@ async fn a_recording_plays_back_without_the_server_and_holds_no_secret() {
     }
     assert_has(Replayer::open("none.json").err().unwrap(), "none.json");
 }
+
+#[tokio::test(start_paused = true)]
+async fn one_endpoints_key_is_kept_out_of_anothers_requests_and_plain_words_are_left_alone() {
+    let (folder, format) = (tempfile::tempdir().unwrap(), Format::Chat);
+    let (server, file) = (Server::new([format.says("search it")]), folder.path().join("it.json"));
+    let ask = async |transport: std::sync::Arc<dyn Transport>, key: &str| {
+        let endpoint = format.endpoint("m", &server).api_key(key).header("x-team", "search");
+        let agent = Agent::builder(endpoint.transport(transport)).build().unwrap();
+        agent.prompt("Remove unused keys: sk-first, sk-second!").await.unwrap().text()
+    };
+    let recorder = std::sync::Arc::new(Recorder::new(server.clone()));
+    for key in ["sk-first", "sk-second"] {
+        ask(recorder.clone(), key).await;
+    }
+    recorder.save(&file).unwrap();
+    assert!(!std::fs::read_to_string(&file).unwrap().contains("sk-"));
+    assert_eq!(
+        ask(std::sync::Arc::new(Replayer::open(&file).unwrap()), "unused").await,
+        "search it"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reply_that_spells_out_a_secret_in_pieces_is_not_saved() {
+    for format in FORMATS {
+        let (folder, (head, tail)) = (tempfile::tempdir().unwrap(), KEY.split_at(4));
+        let server = Server::new([Response::ok([sse(&format.events(&[head, tail], &[]))])]);
+        let (recorder, file) = (Recorder::new(server.clone()), folder.path().join("it.json"));
+        let endpoint = format.endpoint("m", &server).transport(recorder.clone());
+        Agent::builder(endpoint).build().unwrap().prompt("go").await.unwrap();
+        assert_has(recorder.save(&file).unwrap_err(), "spells out a secret");
+        assert!(!file.exists());
+    }
+}

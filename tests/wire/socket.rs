@@ -20,6 +20,7 @@ enum Act {
     Forget,
     Break,
     Stall,
+    Ignore,
 }
 
 #[derive(Default)]
@@ -59,6 +60,7 @@ fn take(script: &Mutex<Script>, via: &str, request: &Value) -> (Act, Vec<Value>)
             ]
         }
         Act::Break | Act::Stall => events.truncate(3),
+        Act::Ignore => events.clear(),
         _ => {}
     }
     (act, events)
@@ -207,4 +209,11 @@ async fn an_abort_gives_up_the_socket_and_does_not_count_against_it() {
     }
     session.prompt("three").await.unwrap();
     assert_eq!(script.lock().unwrap().log, ["ws1 1 -", "ws2 2 -", "ws3 3 -"]);
+}
+
+#[tokio::test]
+async fn a_request_that_gets_no_answer_is_not_sent_again_behind_the_retry_policy() {
+    let (agent, script) = start(&[Act::Ignore], |it| it.idle_timeout(Duration::from_secs(1))).await;
+    let failed = agent.retry(RetryPolicy::never()).build().unwrap().prompt("go").await.unwrap_err();
+    assert_eq!((failed.kind(), script.lock().unwrap().log.len()), (ErrorKind::Timeout, 1));
 }

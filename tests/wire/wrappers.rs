@@ -217,3 +217,73 @@ fn a_budget_in_dollars_needs_every_price() {
         "at least 1",
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_stand_ins_own_trouble_does_not_keep_a_run_from_the_preferred_model() {
+    let an_hour = Error::new(ErrorKind::RateLimited, "no").with_retry_after(3600 * SECOND);
+    for (trouble, expected) in [
+        (failing(ErrorKind::Auth), &["a", "b", "b", "a"][..]),
+        (failing(ErrorKind::ContextOverflow), &["a", "b", "b", "a"]),
+        (Reply::error(an_hour), &["a", "b", "a"]),
+    ] {
+        let first =
+            ScriptedProvider::new([failing(ErrorKind::Unavailable), "ok".into()]).named("a");
+        let second = ScriptedProvider::from_fn(move |_| trouble.clone()).named("b");
+        let start = Instant::now();
+        let outcome = agent(Fallback::new(first).or(second)).prompt("go").await.unwrap();
+        assert_eq!(authors(&outcome), expected);
+        assert!((SECOND / 2..2 * SECOND).contains(&start.elapsed()));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_429_that_a_fallback_answers_does_not_pause_the_limit_around_it() {
+    let an_hour = Error::new(ErrorKind::RateLimited, "no").with_retry_after(3600 * SECOND);
+    let chain = Fallback::new(ScriptedProvider::new([Reply::error(an_hour)]))
+        .or(ScriptedProvider::new(["ok"]));
+    assert_eq!(agent(RateLimit::new().wrap(chain)).prompt("go").await.unwrap().text(), "ok");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_budget_that_is_in_a_chain_twice_counts_once() {
+    let budget = Budget::tokens(10_000);
+    let twice = agent(budget.wrap(budget.wrap(ScriptedProvider::new([using(3, 4)]))));
+    tokio::time::timeout(SECOND, twice.prompt("go")).await.unwrap().unwrap();
+    assert_eq!(budget.spent(), 7.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_a_rate_limit_still_holds_back_costs_nothing() {
+    let (budget, limit) = (Budget::tokens(100_000), RateLimit::new().requests_per_minute(1));
+    let agent = agent(budget.wrap(Fallback::new(limit.wrap(ScriptedProvider::new([using(3, 4)])))));
+    agent.prompt("go").await.unwrap();
+    tokio::time::timeout(SECOND, agent.prompt("go")).await.unwrap_err();
+    assert_eq!(budget.spent(), 7.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_the_server_accepted_is_charged_even_if_nothing_came_of_it() {
+    for format in FORMATS {
+        for (response, expected) in [
+            (Response::ok([""]).then(Step::Reset), 134.0),
+            (Response::ok([r#"{"not":"a stream"}"#]), 134.0),
+            (Response::failure(503, ""), 0.0),
+        ] {
+            let budget = Budget::tokens(1000);
+            let model = budget.wrap(format.endpoint("m", &Server::new([response])));
+            let agent = Agent::builder(model).max_tokens(100).retry(RetryPolicy::never());
+            let failed = agent.build().unwrap().prompt("go").await.unwrap_err();
+            assert_eq!(budget.spent(), expected, "{format:?}: {failed}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_body_field_cannot_raise_the_output_limit_past_what_a_budget_reserved() {
+    for (asked, expected) in [(32_000, 8192), (-1, 8192), (50, 50)] {
+        let server = Server::new([Format::Anthropic.says("ok")]);
+        let endpoint = Format::Anthropic.endpoint("m", &server).body_field("max_tokens", asked);
+        agent(Budget::tokens(10_000).wrap(endpoint)).prompt("go").await.unwrap();
+        assert_eq!(server.last().json()["max_tokens"], expected);
+    }
+}

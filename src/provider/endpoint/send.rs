@@ -15,6 +15,7 @@ use super::{Config, Connection};
 use crate::error::{Error, ErrorKind};
 use crate::provider::Request;
 use crate::provider::codec::classify;
+use crate::provider::tab::Stage;
 use crate::transport::{HttpRequest, HttpResponse, Transport, secrets_of};
 
 pub(super) const LONGEST_ERROR_BODY: usize = 64 << 10;
@@ -68,7 +69,10 @@ impl Config {
             Err(Error::new(ErrorKind::Timeout, "the API key did not arrive in time"))
         })?;
         match self.exchange(&request, key.as_ref()).await {
-            Ok(response) => Ok(Reply::new(self, response, key, request.cancellation)),
+            Ok(response) => {
+                request.tabs.note(Stage::Accepted);
+                Ok(Reply::new(self, response, key, request.cancellation))
+            }
             Err(error) => Err(self.presentable(error, key.as_ref())),
         }
     }
@@ -84,7 +88,7 @@ impl Config {
         if self.wants_socket()
             && let Some(response) = Box::pin(super::socket::exchange(self, request, &headers)).await
         {
-            return Ok(response);
+            return response;
         }
         let mut http = HttpRequest::new(request.encoded.body(self, request));
         (*http.method_mut(), *http.uri_mut(), *http.headers_mut()) = (Method::POST, uri, headers);
@@ -153,9 +157,11 @@ impl Config {
 
     /// Removes secrets, and only then shortens the message: half a key would not be recognised.
     pub(super) fn presentable(&self, error: Error, key: Option<&SecretString>) -> Error {
-        let secrets =
-            secrets_of(&self.uri().unwrap_or_default(), &self.headers(key).unwrap_or_default());
-        secrets.iter().fold(error, |error, secret| error.redact(secret)).shortened(LONGEST_MESSAGE)
+        let (uri, headers) =
+            (self.uri().unwrap_or_default(), self.headers(key).unwrap_or_default());
+        let redacted =
+            secrets_of(&uri, &headers).fold(error, |error, (_, secret)| error.redact(secret));
+        redacted.shortened(LONGEST_MESSAGE)
     }
 
     fn wants_socket(&self) -> bool {

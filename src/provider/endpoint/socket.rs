@@ -97,7 +97,7 @@ pub(super) async fn exchange(
     config: &Arc<Config>,
     request: &Request,
     headers: &HeaderMap,
-) -> Option<HttpResponse> {
+) -> Option<Result<HttpResponse, Error>> {
     let link = request.encoded.link(config, request);
     while !lock(&link).is_given_up() {
         let idle = lock(&link).idle.take().filter(|socket| socket.headers == *headers);
@@ -118,9 +118,14 @@ pub(super) async fn exchange(
             socket.stream.send(Message::Text(message.try_into().ok()?)).await.ok()?;
             socket.next_event().await.ok()
         });
-        match first.await.ok().flatten() {
-            Some(first) if !is_stale(&first) => {
-                return Some(response(first, socket, link, request));
+        match first.await {
+            Ok(Some(first)) if !is_stale(&first) => {
+                return Some(Ok(response(first, socket, link, request)));
+            }
+            // The server may be working on it, so to ask again is the retry policy's decision.
+            Err(_) => {
+                lock(&link).fail(1);
+                return Some(Err(config.silence()));
             }
             // A server may close an idle socket whenever it likes.
             _ => lock(&link).fail(usize::from(is_fresh)),

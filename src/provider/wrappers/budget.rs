@@ -148,7 +148,9 @@ impl Meter for Purse {
                 let left = self.limit - ledger.spent;
                 let affordable = ((left - prompt as f64 * prompt_rate) / output_rate) as u32;
                 let answer = request.options.max_tokens.unwrap_or(
-                    affordable.saturating_sub(thinking + 1).clamp(SMALLEST_OUTPUT, DEFAULT_OUTPUT),
+                    affordable
+                        .saturating_sub(thinking.saturating_add(1))
+                        .clamp(SMALLEST_OUTPUT, DEFAULT_OUTPUT),
                 );
                 let reservation = plan(answer);
                 if reservation.amount <= left - ledger.reserved {

@@ -17,7 +17,8 @@ use crate::sync::lock;
 ///
 /// A model is down if it fails in a [transient](Error::is_transient) way or has no credit, before
 /// or in the middle of its stream. It then goes to the back of the list for a while, for every
-/// agent that shares this value. Any other failure would be the same elsewhere, and is final.
+/// agent that shares this value. Any other failure is not passed down the list, but a stand-in's
+/// does not keep a request from the models that it stands in for.
 #[derive(Clone)]
 pub struct Fallback {
     choices: Vec<Arc<Choice>>,
@@ -25,6 +26,7 @@ pub struct Fallback {
 }
 
 struct Choice {
+    rank: usize,
     provider: Box<dyn Provider>,
     /// When it last failed, and for how long that counts.
     down: Mutex<Option<(Instant, Duration)>>,
@@ -39,7 +41,12 @@ impl Fallback {
     /// Adds a model after the others.
     #[must_use]
     pub fn or(mut self, next: impl Provider) -> Self {
-        self.choices.push(Arc::new(Choice { provider: Box::new(next), down: Mutex::default() }));
+        let rank = self.choices.len();
+        self.choices.push(Arc::new(Choice {
+            rank,
+            provider: Box::new(next),
+            down: Mutex::default(),
+        }));
         self
     }
 
@@ -63,7 +70,7 @@ impl Provider for Fallback {
             current: None,
             cooldown: self.cooldown,
             failures: 0,
-            any_transient: false,
+            waits: Vec::new(),
         };
         stream::unfold(attempts, async |mut attempts| Some((attempts.next().await?, attempts)))
             .boxed()
@@ -100,7 +107,8 @@ struct Attempts {
     current: Option<(Arc<Choice>, DeltaStream)>,
     cooldown: Duration,
     failures: u32,
-    any_transient: bool,
+    /// What each transient failure so far has asked for.
+    waits: Vec<Option<Duration>>,
 }
 
 impl Attempts {
@@ -122,18 +130,23 @@ impl Attempts {
             Ok(delta) => return Some(Ok(delta)),
             Err(error) => error,
         };
-        let is_down = error.is_transient() || error.kind() == ErrorKind::OutOfCredit;
-        if is_down {
+        if error.is_transient() || error.kind() == ErrorKind::OutOfCredit {
             *lock(&choice.down) =
                 Some((Instant::now(), self.cooldown.max(error.retry_after().unwrap_or_default())));
-            self.any_transient |= error.is_transient();
-            self.failures += 1;
+            self.waits.extend(error.is_transient().then(|| error.retry_after()));
+        } else if let ErrorKind::Aborted | ErrorKind::Refused | ErrorKind::TooLarge = error.kind() {
+            (self.untried, self.waits) = Default::default();
+        } else {
+            // Such as a stale key or a small window, which the preferred models may not have.
+            self.untried.retain(|other| other.rank < choice.rank);
         }
-        self.current = None;
-        if !is_down || self.untried.is_empty() {
-            self.untried.clear();
-            // Another round is worth it if any of the models may have recovered by then.
-            return Some(Err(error.with_transient(is_down && self.any_transient)));
+        (self.current, self.failures) = (None, self.failures + 1);
+        if self.untried.is_empty() {
+            // Another round is worth it as soon as any of the models may have recovered.
+            return Some(Err(match self.waits.iter().min() {
+                Some(&soonest) => error.with_transient(true).with_wait(soonest),
+                None => error,
+            }));
         }
         let max_attempts = self.failures + self.untried.len() as u32 - 1;
         Some(Ok(Delta::Restart {

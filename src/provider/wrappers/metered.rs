@@ -6,6 +6,7 @@ use futures::{StreamExt, stream};
 
 use crate::error::{Error, ErrorKind};
 use crate::message::{Block, Content, Message, Usage};
+use crate::provider::tab::{Stage, Tab};
 use crate::provider::{Delta, DeltaStream, Model, Provider, Request};
 
 pub(super) trait Meter: Send + Sync + 'static {
@@ -31,18 +32,25 @@ pub(super) struct Attempt {
     pub streamed_bytes: u64,
     /// `None` if it was dropped.
     pub end: Option<Result<(), Error>>,
+    /// Whether another model is asked at once in its place.
+    pub is_replaced: bool,
+    stage: Stage,
 }
 
 impl Attempt {
     /// Whether it is certain that the server did no work.
     pub fn was_turned_away(&self) -> bool {
-        let refused = |error: &Error| {
-            !matches!(error.kind(), ErrorKind::Aborted | ErrorKind::Timeout)
-                || error.status().is_some()
+        use ErrorKind::{Aborted, Network, Protocol, Refused, Timeout, TooLarge};
+        let refused = |error: &Error| match error.kind() {
+            _ if error.status().is_some_and(|status| status >= 300) => true,
+            Aborted | Timeout => false,
+            Network | Protocol | Refused | TooLarge => self.stage != Stage::Accepted,
+            _ => true,
         };
         self.usage.is_none()
             && self.streamed_bytes == 0
-            && matches!(&self.end, Some(Err(error)) if refused(error))
+            && (self.stage == Stage::HeldBack
+                || matches!(&self.end, Some(Err(error)) if refused(error)))
     }
 
     /// The usage, if the count is the server's final one.
@@ -57,8 +65,12 @@ pub(super) struct Metered<M> {
 }
 
 impl<M: Meter> Provider for Metered<M> {
-    fn stream(&self, request: Request) -> DeltaStream {
+    fn stream(&self, mut request: Request) -> DeltaStream {
+        let Some(tab) = request.tabs.open(&self.meter) else {
+            return self.provider.stream(request);
+        };
         let flow = Flow {
+            tab,
             meter: self.meter.clone(),
             provider: self.provider.clone(),
             request,
@@ -87,6 +99,7 @@ struct Flow<M: Meter> {
     meter: Arc<M>,
     provider: Arc<dyn Provider>,
     request: Request,
+    tab: Arc<Tab>,
     deltas: Option<DeltaStream>,
     held: Option<(M::Reservation, Attempt)>,
 }
@@ -98,10 +111,19 @@ impl<M: Meter> Flow<M> {
             Some(held) => held,
             none => {
                 let model = self.provider.model();
+                self.request.tabs.note(Stage::HeldBack);
                 let reservation = self.meter.reserve(&mut self.request, &model).await?;
+                self.request.tabs.note(Stage::Sent);
                 none.insert((
                     reservation,
-                    Attempt { model, usage: None, streamed_bytes: 0, end: None },
+                    Attempt {
+                        model,
+                        usage: None,
+                        streamed_bytes: 0,
+                        end: None,
+                        is_replaced: false,
+                        stage: Stage::Sent,
+                    },
                 ))
             }
         };
@@ -111,7 +133,11 @@ impl<M: Meter> Flow<M> {
             Ok(Delta::Start(model)) => attempt.model = model.clone(),
             Ok(Delta::Usage(usage)) => attempt.usage = Some(*usage),
             Ok(Delta::End(_)) => attempt.end = Some(Ok(())),
-            Ok(Delta::Restart { error, .. }) | Err(error) => attempt.end = Some(Err(error.clone())),
+            Ok(Delta::Restart { error, notice }) => {
+                (attempt.end, attempt.is_replaced) =
+                    (Some(Err(error.clone())), notice.delay.is_zero())
+            }
+            Err(error) => attempt.end = Some(Err(error.clone())),
             Ok(delta) => attempt.streamed_bytes += delta.size() as u64,
         }
         if attempt.end.is_some() {
@@ -122,7 +148,7 @@ impl<M: Meter> Flow<M> {
 
     fn settle(&mut self) {
         if let Some((reservation, attempt)) = self.held.take() {
-            self.meter.settle(reservation, &attempt);
+            self.meter.settle(reservation, &Attempt { stage: self.tab.stage(), ..attempt });
         }
     }
 }

@@ -167,8 +167,10 @@ impl Meter for Limiter {
             };
             state.tokens = state.tokens - std::mem::replace(tokens, used) + used;
         }
+        // A fallback within keeps that model waiting by itself, and the next need not.
         if let Some(Err(error)) = &attempt.end
             && error.kind() == ErrorKind::RateLimited
+            && !attempt.is_replaced
         {
             state.pause = Some((
                 Instant::now(),

@@ -200,7 +200,8 @@ impl Encoded {
     fn options(&self, request: &Request) -> Map<String, Value> {
         let Config { model, dialect, body_fields, .. } = &*self.endpoint;
         let mut fields = self.codec().options(&model.id, request, *dialect);
-        merge(&mut fields, body_fields);
+        let reserved = request.options.output_limit().filter(|_| !request.tabs.is_empty());
+        merge(&mut fields, body_fields, reserved);
         fields
     }
 
@@ -268,11 +269,22 @@ fn same(a: &Part, b: &Part) -> bool {
     }
 }
 
-fn merge(ours: &mut Map<String, Value>, theirs: &Map<String, Value>) {
+/// No output limit is raised past what a budget or a rate limit has `reserved`.
+fn merge(ours: &mut Map<String, Value>, theirs: &Map<String, Value>, reserved: Option<u32>) {
+    const OUTPUT_LIMITS: [&str; 4] =
+        ["max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens"];
     for (name, value) in theirs {
+        if let Some(reserved) = reserved
+            && OUTPUT_LIMITS.contains(&name.as_str())
+            && !value.is_null()
+        {
+            let limit = value.as_u64().unwrap_or(u64::MAX).min(reserved.into());
+            ours.insert(name.clone(), limit.into());
+            continue;
+        }
         match (ours.get_mut(name), value) {
             (_, Value::Null) => drop(ours.shift_remove(name)),
-            (Some(Value::Object(ours)), Value::Object(theirs)) => merge(ours, theirs),
+            (Some(Value::Object(ours)), Value::Object(theirs)) => merge(ours, theirs, reserved),
             _ => drop(ours.insert(name.clone(), value.clone())),
         }
     }
