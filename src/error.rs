@@ -98,7 +98,7 @@ impl Error {
     /// Records how long the server asked us to wait.
     #[must_use]
     pub fn with_retry_after(self, wait: Duration) -> Self {
-        self.edit(|details| details.retry_after = Some(wait))
+        self.with_wait(Some(wait))
     }
 
     pub(crate) fn with_wait(self, wait: Option<Duration>) -> Self {

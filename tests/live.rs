@@ -6,14 +6,14 @@ fn server() -> String {
     std::env::var("LIVE_MODEL_URL").expect("LIVE_MODEL_URL is not set; run tests/outside.sh")
 }
 
+fn providers() -> [(&'static str, String); 3] {
+    [("openai-compatible", server() + "/v1"), ("anthropic", server()), ("openai", server() + "/v1")]
+}
+
 #[test]
 #[ignore = "needs a model server; run tests/outside.sh"]
 fn the_quickstart_calls_its_tool_twice_and_gets_an_answer_in_each_format() {
-    for (provider, url) in [
-        ("openai-compatible", server() + "/v1"),
-        ("anthropic", server()),
-        ("openai", server() + "/v1"),
-    ] {
+    for (provider, url) in providers() {
         let output = Command::new(env!("CARGO"))
             .args([
                 "run",
@@ -55,11 +55,7 @@ fn the_quickstart_calls_its_tool_twice_and_gets_an_answer_in_each_format() {
 fn the_binary_completes_a_tool_round_in_each_format() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("notes.txt"), "17 degrees and sunny").unwrap();
-    for (provider, url) in [
-        ("openai-compatible", server() + "/v1"),
-        ("anthropic", server()),
-        ("openai", server() + "/v1"),
-    ] {
+    for (provider, url) in providers() {
         let output = Command::new(env!("CARGO_BIN_EXE_pi-agent"))
             .args([
                 "--provider",

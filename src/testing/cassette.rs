@@ -129,11 +129,8 @@ impl Replayer {
             }
         };
         let failed = |cause| {
-            Error::new(
-                ErrorKind::Config,
-                format!("could not read the recording {}", path.display()),
-            )
-            .with_cause(cause)
+            Error::config(format!("could not read the recording {}", path.display()))
+                .with_cause(cause)
         };
         Ok(Self(Arc::new(Mutex::new(read().map_err(failed)?))))
     }
@@ -162,10 +159,7 @@ impl Transport for Replayer {
                 ),
                 None => "all have been used".into(),
             };
-            return Err(Error::new(
-                ErrorKind::Config,
-                format!("the request is not in the recording: {hint}"),
-            ));
+            return Err(Error::config(format!("the request is not in the recording: {hint}")));
         };
         let Exchange { status, headers, body, .. } = unused.remove(at);
         let status = status.ok_or_else(|| {
@@ -177,9 +171,7 @@ impl Transport for Replayer {
                 head.header(name, value)
             });
         let response = head.body(stream::iter([Ok(body.into())]).boxed());
-        response.map_err(|cause| {
-            Error::new(ErrorKind::Config, "the recording is damaged").with_cause(cause)
-        })
+        response.map_err(|cause| Error::config("the recording is damaged").with_cause(cause))
     }
 }
 

@@ -39,8 +39,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
 use crate::{
-    Access, CancellationToken, Error, ErrorKind, ExecutionMode, FnTool, Tool, ToolError,
-    ToolOutput, tool_fn,
+    Access, CancellationToken, Error, ExecutionMode, FnTool, Tool, ToolError, ToolOutput, tool_fn,
 };
 use roots::{Need, Roots};
 
@@ -121,7 +120,7 @@ impl Workspace {
             _ => {
                 let message =
                     format!("no tool is called `{name}`; the names are {}", Self::ALL.join(", "));
-                return Err(Error::new(ErrorKind::Config, message));
+                return Err(Error::config(message));
             }
         })
     }

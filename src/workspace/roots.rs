@@ -13,7 +13,7 @@ use cap_std::ambient_authority;
 use cap_std::fs::Dir;
 
 use super::spill::Spill;
-use crate::{Error, ErrorKind, ToolError};
+use crate::{Error, ToolError};
 
 /// As many as Linux follows.
 const MAX_LINKS: usize = 40;
@@ -52,8 +52,7 @@ impl Roots {
             .canonicalize()
             .and_then(|real| Dir::open_ambient_dir(&real, ambient_authority()).map(|_| real));
         let real = real.map_err(|cause| {
-            Error::new(ErrorKind::Config, format!("cannot use {} as a root", root.display()))
-                .with_cause(cause)
+            Error::config(format!("cannot use {} as a root", root.display())).with_cause(cause)
         })?;
         self.roots.push((real, allows));
         Ok(())

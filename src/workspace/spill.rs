@@ -4,9 +4,11 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use tempfile::{TempDir, TempPath};
+
+use crate::sync::lock;
 
 pub(super) const MAX_FILE_BYTES: u64 = 32 << 20;
 const FILES_KEPT: usize = 8;
@@ -17,13 +19,13 @@ pub(super) struct Spill(Mutex<Option<(VecDeque<TempPath>, TempDir)>>);
 impl Spill {
     /// The folder's real path, once there is one.
     pub fn folder(&self) -> Option<PathBuf> {
-        let state = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let state = lock(&self.0);
         state.as_ref().map(|(_, folder)| folder.path().to_owned())
     }
 
     /// A new file, which may push out the oldest.
     pub fn create(&self) -> io::Result<(File, PathBuf)> {
-        let mut state = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut state = lock(&self.0);
         let (files, folder) = match &mut *state {
             Some(made) => made,
             none => none.insert((

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use globset::{GlobBuilder, GlobMatcher};
 use ignore::{DirEntry, WalkBuilder, WalkState};
 
 use super::check;
 use super::roots::Place;
+use crate::sync::lock;
 use crate::{CancellationToken, ToolError};
 
 /// What one entry gave.
@@ -32,8 +33,7 @@ where
     if metadata.is_dir() {
         place.root.read_dir(&place.relative)?;
     }
-    let best = Mutex::new(Best { hits: BTreeMap::new(), weight: 0, limit });
-    let lock = || best.lock().unwrap_or_else(PoisonError::into_inner);
+    let best = &Mutex::new(Best { hits: BTreeMap::new(), weight: 0, limit });
     let mut builder = WalkBuilder::new(&place.real);
     // Rules from above a repository, such as those of a home folder under git, are not its own.
     let in_repository = place.real.ancestors().any(|folder| folder.join(".git").exists());
@@ -46,10 +46,10 @@ where
         let mut visit = visitor();
         Box::new(move |entry| match entry {
             _ if cancel.is_cancelled() => WalkState::Quit,
-            Ok(entry) if lock().is_past(entry.path()) => WalkState::Skip,
+            Ok(entry) if lock(best).is_past(entry.path()) => WalkState::Skip,
             Ok(entry) => {
                 if let Some(hit) = visit(&entry) {
-                    lock().add(entry.into_path(), hit);
+                    lock(best).add(entry.into_path(), hit);
                 }
                 WalkState::Continue
             }
@@ -58,7 +58,7 @@ where
         })
     });
     check(cancel)?;
-    Ok(std::mem::take(&mut lock().hits).into_values().collect())
+    Ok(std::mem::take(&mut lock(best).hits).into_values().collect())
 }
 
 struct Best<H> {

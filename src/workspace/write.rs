@@ -106,5 +106,5 @@ type Lock = std::sync::MutexGuard<'static, ()>;
 #[cfg(not(unix))]
 fn lock(_: &Dir, _: &CancellationToken) -> Result<Lock, ToolError> {
     static WRITING: std::sync::Mutex<()> = std::sync::Mutex::new(());
-    Ok(WRITING.lock().unwrap_or_else(std::sync::PoisonError::into_inner))
+    Ok(crate::sync::lock(&WRITING))
 }

@@ -86,9 +86,9 @@ impl Decoder for ResponsesDecoder {
     fn event(&mut self, name: &str, data: &str, out: &mut Queue<Delta>) -> Result<(), DecodeError> {
         // Any other item has to be found or opened by its id, which a piece lacks.
         if let Some(Piece { kind, text, numbers: [index, ..] }) = self.shapes.read(data)
-            && self.find(kind, Some(index), None).is_some()
+            && let Some(block) = self.find(kind, Some(index), None)
         {
-            self.append(kind, Some(index), None, text, out);
+            self.append(block, text, out);
             return Ok(());
         }
         let frame: Frame = match serde_json::from_str(data) {
@@ -114,11 +114,12 @@ impl Decoder for ResponsesDecoder {
         let (event, index, id) =
             (frame.r#type.as_str().unwrap_or(name), frame.output_index, frame.item_id.as_str());
         if let Some(kind) = ItemKind::of_delta(event) {
-            frame
-                .delta
-                .into_string()
-                .into_iter()
-                .for_each(|text| self.append(kind, index, id, text, out));
+            if let Some(text) = frame.delta.into_string() {
+                let known = self.find(kind, index, id);
+                let block =
+                    known.unwrap_or_else(|| self.open(kind, index, &json!({ "id": id }), out));
+                self.append(block, text, out);
+            }
             return Ok(());
         }
         let (item, response) = (frame.item.unwrap_or_default(), frame.response.unwrap_or_default());
@@ -215,18 +216,10 @@ impl ResponsesDecoder {
         }
     }
 
-    fn append(
-        &mut self,
-        kind: ItemKind,
-        index: Option<u64>,
-        id: Option<&str>,
-        text: String,
-        out: &mut Queue<Delta>,
-    ) {
-        let known = self.find(kind, index, id);
-        let block = known.unwrap_or_else(|| self.open(kind, index, &json!({ "id": id }), out));
-        self.items[block].has_text = true;
-        out.push(match kind {
+    fn append(&mut self, block: usize, text: String, out: &mut Queue<Delta>) {
+        let item = &mut self.items[block];
+        item.has_text = true;
+        out.push(match item.kind {
             ItemKind::Message => Delta::Text { block, text },
             ItemKind::Reasoning => Delta::Thinking { block, text },
             ItemKind::Call => Delta::Arguments { block, json: text },
