@@ -37,7 +37,7 @@ mod error;
 mod event;
 pub mod executor;
 pub mod message;
-#[cfg(feature = "workspace")]
+#[cfg(any(feature = "subagent", feature = "workspace"))]
 mod process;
 pub mod provider;
 mod queue;
@@ -46,6 +46,8 @@ pub mod resources;
 #[cfg(feature = "stdio")]
 pub mod stdio;
 pub mod store;
+#[cfg(feature = "subagent")]
+pub mod subagent;
 mod sync;
 pub mod testing;
 mod tool;
@@ -54,18 +56,20 @@ pub mod transport;
 pub mod workspace;
 
 pub use agent::{
-    Agent, AgentBuilder, Decision, Hook, HookResult, Input, Next, Outcome, Prompt, QueueMode,
-    Queued, Run, RunError, RunSetup, Session, Turn,
+    Agent, AgentBuilder, Decision, Hook, HookResult, Input, Next, Notifier, Outcome, Prompt,
+    QueueMode, Queued, Run, RunError, RunSetup, Session, Turn,
 };
 pub use error::{BoxError, Error, ErrorKind};
 pub use event::{EndReason, Event, Update};
+#[doc(no_inline)]
+pub use executor::fan_out;
 #[doc(no_inline)]
 pub use message::{Content, Message, ToolCall, Usage};
 #[doc(no_inline)]
 pub use provider::{Endpoint, Provider, Request, RetryPolicy, Thinking};
 pub use tool::{
-    Access, Context, ExecutionMode, FnTool, Tool, ToolContext, ToolError, ToolOutput, ToolSpec,
-    tool_fn,
+    Access, Context, ExecutionMode, FnTool, Folders, Tool, ToolContext, ToolError, ToolOutput,
+    ToolSpec, tool_fn,
 };
 
 // What our signatures name, so that using them takes no further dependency.
@@ -96,6 +100,7 @@ mod guides {
         testing: "../docs/testing.md",
         workspace: "../docs/workspace.md",
         resources: "../docs/resources.md",
+        subagents: "../docs/subagents.md",
         cli: "../docs/cli.md",
     }
 }

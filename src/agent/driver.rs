@@ -79,6 +79,7 @@ impl Driver {
         let span = telemetry::run_span(session);
         let mut state = session.idle_state()?;
         let borrowed = start.begin(&mut state)?;
+        state.notices.run_begins();
         state.abort = Some(cx.cancellation().clone());
         Ok(Self {
             scope: Arc::new(Scope { agent: agent.clone(), cx, span, abort_seen: OnceLock::new() }),
@@ -104,6 +105,7 @@ impl Driver {
         let mut end = self.turns(start).await;
         self.give_back();
         if self.session.0.one_shot {
+            self.session.end_notifiers().await;
             let closed = self.session.0.lifecycle.end().await;
             end = end.and_then(|reason| closed.map(|()| reason));
         }

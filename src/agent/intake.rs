@@ -54,14 +54,20 @@ impl Start {
         let queued = state.queues.first_waiting(Lane::ALL).is_some();
         let problem = match self {
             Self::Prompt(Prompt(messages)) if messages.is_empty() => "the prompt has no messages",
-            Self::Resume if last.is_none() => "the transcript is empty",
+            Self::Resume
+                if last.is_none() && state.queues.first_waiting(&[Lane::Notice]).is_none() =>
+            {
+                "the transcript is empty"
+            }
             Self::Resume if reply.is_some() && !queued => {
                 "the model spoke last and nothing is queued; use `prompt`, or `retry` after a failure"
             }
             Self::Retry if !reply.is_some_and(|reply| reply.failed()) => {
                 "the transcript does not end with a failed reply"
             }
-            Self::Resume if reply.is_some() => return Ok(state.queues.take(Lane::ALL)),
+            Self::Resume if reply.is_some() || last.is_none() => {
+                return Ok(state.queues.take(Lane::ALL));
+            }
             _ => return Ok(None),
         };
         Err(Error::new(ErrorKind::NothingToResume, problem))

@@ -7,6 +7,7 @@ mod driver;
 mod hook;
 mod intake;
 mod lifecycle;
+mod notices;
 mod open;
 mod outcome;
 mod queues;
@@ -25,11 +26,12 @@ use serde::de::DeserializeOwned;
 
 use crate::error::Error;
 use crate::provider::Provider;
-use crate::tool::ToolSpec;
+use crate::tool::{Tool, ToolSpec};
 pub use builder::AgentBuilder;
 use builder::Config;
 pub use hook::{Decision, Hook, HookResult, Input, Next, RunSetup, Turn};
 pub use intake::Prompt;
+pub use notices::Notifier;
 pub use outcome::{Outcome, RunError};
 pub use queues::{QueueMode, Queued};
 pub use run::Run;
@@ -50,6 +52,13 @@ impl Agent {
     /// Starts to describe a variation of this agent.
     pub fn to_builder(&self) -> AgentBuilder {
         AgentBuilder(Config::clone(&self.0))
+    }
+
+    /// Starts to describe an agent with this one's options and limits, and none of its tools, hooks
+    /// or store.
+    pub fn sibling(&self, provider: impl Provider) -> AgentBuilder {
+        let (provider, (tools, hooks, store)) = (Arc::new(provider), Default::default());
+        AgentBuilder(Config { provider, tools, hooks, store, ..Config::clone(&self.0) })
     }
 
     /// Runs one prompt in a session of its own, which ends with the run.
@@ -81,6 +90,21 @@ impl Agent {
     /// The tools that the model is offered.
     pub fn tools(&self) -> &[ToolSpec] {
         &self.0.specs
+    }
+
+    /// The tool of this name.
+    pub fn tool(&self, name: &str) -> Option<&Arc<dyn Tool>> {
+        self.0.tool(name).map(|registered| &registered.tool)
+    }
+
+    /// The hooks, in order.
+    pub fn hooks(&self) -> &[Arc<dyn Hook>] {
+        &self.0.hooks
+    }
+
+    /// The system prompt, before any hook has added to it.
+    pub fn system(&self) -> &str {
+        &self.0.system
     }
 
     fn one_shot(&self) -> Session {

@@ -23,6 +23,8 @@ pub enum QueueMode {
 pub struct Queued {
     /// Redirects, then steering messages.
     pub steering: Vec<Message>,
+    /// What [`Notifier`](crate::Notifier)s have sent.
+    pub notices: Vec<Message>,
     /// Follow-ups.
     pub follow_up: Vec<Message>,
 }
@@ -31,20 +33,24 @@ pub struct Queued {
 pub(super) enum Lane {
     Redirect,
     Steering,
+    Notice,
     FollowUp,
 }
 
 impl Lane {
     /// What may open the next turn while the model still has work to do.
-    pub const URGENT: &[Self] = &[Self::Redirect, Self::Steering];
-    pub const ALL: &[Self] = &[Self::Redirect, Self::Steering, Self::FollowUp];
+    pub const URGENT: &[Self] = &[Self::Redirect, Self::Steering, Self::Notice];
+    pub const ALL: &[Self] = &[Self::Redirect, Self::Steering, Self::Notice, Self::FollowUp];
 }
 
-pub(super) struct Queues([(QueueMode, VecDeque<Message>); 3]);
+pub(super) struct Queues([(QueueMode, VecDeque<Message>); 4]);
 
 impl Queues {
     pub fn new(steering: QueueMode, follow_up: QueueMode) -> Self {
-        Self([QueueMode::All, steering, follow_up].map(|mode| (mode, VecDeque::new())))
+        Self(
+            [QueueMode::All, steering, QueueMode::All, follow_up]
+                .map(|mode| (mode, VecDeque::new())),
+        )
     }
 
     pub fn mode(&mut self, lane: Lane) -> &mut QueueMode {
@@ -76,9 +82,10 @@ impl Queues {
     }
 
     pub fn snapshot(&self) -> Queued {
-        let [(_, redirects), (_, steering), (_, follow_up)] = &self.0;
+        let [(_, redirects), (_, steering), (_, notices), (_, follow_up)] = &self.0;
         Queued {
             steering: redirects.iter().chain(steering).cloned().collect(),
+            notices: notices.iter().cloned().collect(),
             follow_up: follow_up.iter().cloned().collect(),
         }
     }

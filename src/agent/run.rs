@@ -119,6 +119,12 @@ impl<T> Run<T> {
         self
     }
 
+    /// Attaches the values of another run, but for its `Session`.
+    pub fn with_values_of(self, other: &Context) -> Self {
+        self.cx.inherit(other);
+        self
+    }
+
     /// The next event, or `None` at the end. Cancel safe.
     pub async fn next(&mut self) -> Option<Event> {
         StreamExt::next(self).await

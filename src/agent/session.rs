@@ -4,18 +4,20 @@ use std::collections::HashSet;
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use http::Extensions;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use super::intake::Start;
 use super::lifecycle::Lifecycle;
+use super::notices::Notices;
 use super::queues::{Lane, Queues};
 use super::{Agent, Prompt, QueueMode, Queued, Run};
 use crate::error::{Error, ErrorKind};
 use crate::message::{Message, ToolResultMessage, Usage};
 use crate::provider::{HistoryCache, Model, Provider, Thinking};
 use crate::store::Entry;
-use crate::sync::lock;
+use crate::sync::{lock, until};
 
 /// A handle to one conversation. Clones share it, so any task can steer or abort its run.
 #[derive(Clone)]
@@ -29,12 +31,14 @@ pub(super) struct Shared {
     pub one_shot: bool,
     pub lifecycle: Arc<Lifecycle>,
     state: Mutex<State>,
-    idle: Notify,
+    changed: Notify,
 }
 
 pub(super) struct State {
     pub messages: Arc<Vec<Message>>,
     pub queues: Queues,
+    pub notices: Notices,
+    locals: Extensions,
     pub provider: Arc<dyn Provider>,
     pub thinking: Thinking,
     /// Set while a run has the session.
@@ -49,14 +53,16 @@ impl Session {
         let state = Mutex::new(State {
             messages: Arc::default(),
             queues: Queues::new(config.steering_mode, config.follow_up_mode),
+            notices: Notices::default(),
+            locals: Extensions::new(),
             provider: config.provider.clone(),
             thinking: config.options.thinking,
             abort: None,
             skip: None,
         });
         let lifecycle = Lifecycle::new(agent.clone(), id.clone());
-        let (encoded, idle) = Default::default();
-        Self(Arc::new(Shared { agent, id, encoded, one_shot, lifecycle, state, idle }))
+        let (encoded, changed) = Default::default();
+        Self(Arc::new(Shared { agent, id, encoded, one_shot, lifecycle, state, changed }))
     }
 
     /// Claims the session at once, and returns a run that works as it is polled.
@@ -96,14 +102,18 @@ impl Session {
     /// Ends the current run, if there is one: signals its request and tools, and cancels those that
     /// outlast the grace period. Finished work, partial text and the queues are kept.
     pub fn abort(&self) {
-        self.state().abort.iter().for_each(CancellationToken::cancel);
+        self.change(|state| {
+            state.notices.halted = true;
+            state.abort.iter().for_each(CancellationToken::cancel);
+        });
     }
 
-    /// Empties the transcript and the queues. Refused during a run.
+    /// Empties the transcript and the queues, and stops background work. Refused during a run.
     pub fn reset(&self) -> Result<(), Error> {
         let mut state = self.idle_state()?;
         state.messages = Arc::default();
         state.queues.clear(Lane::ALL);
+        state.notices.open = None;
         self.0.encoded.clear();
         self.0.lifecycle.note([Entry::Reset]);
         Ok(())
@@ -144,7 +154,7 @@ impl Session {
 
     /// Removes and returns the waiting redirects and steering messages.
     pub fn clear_steering(&self) -> Vec<Message> {
-        self.state().queues.clear(Lane::URGENT)
+        self.state().queues.clear(&[Lane::Redirect, Lane::Steering])
     }
 
     /// Removes and returns the waiting follow-ups.
@@ -162,10 +172,20 @@ impl Session {
         &self.0.agent
     }
 
-    /// The model that the next request goes to.
+    /// The provider that the next request goes to.
+    pub fn provider(&self) -> Arc<dyn Provider> {
+        self.state().provider.clone()
+    }
+
+    /// Its model.
     pub fn model(&self) -> Model {
-        let provider = self.state().provider.clone();
-        provider.model()
+        self.provider().model()
+    }
+
+    /// The session's own value of type `T`, made on first use and dropped with the session. It is
+    /// not stored, and must not hold a `Session`, which would then live for ever.
+    pub fn local<T: Default + Send + Sync + 'static>(&self) -> Arc<T> {
+        self.state().locals.get_or_insert_default::<Arc<T>>().clone()
     }
 
     /// The thinking level of the next request.
@@ -205,13 +225,7 @@ impl Session {
 
     /// Waits until no run has the session. Something else must be polling that run.
     pub async fn idle(&self) {
-        loop {
-            let released = self.0.idle.notified();
-            if !self.is_running() {
-                return;
-            }
-            released.await;
-        }
+        self.until(|state| state.abort.is_none()).await;
     }
 
     /// Waits for the tasks of a dropped run to end, and stores whatever has not been stored.
@@ -219,11 +233,12 @@ impl Session {
         self.0.lifecycle.flush().await
     }
 
-    /// Flushes, and calls the `session_end` hooks. Refused during a run.
+    /// Stops background work, flushes, and calls the `session_end` hooks. Refused during a run.
     ///
     /// A later run starts the session anew, on the same transcript.
     pub async fn close(&self) -> Result<(), Error> {
         drop(self.idle_state()?);
+        self.end_notifiers().await;
         self.0.lifecycle.end().await
     }
 
@@ -258,9 +273,16 @@ impl Session {
     }
 
     pub(super) fn release(&self) {
-        let mut state = self.state();
-        (state.abort, state.skip) = (None, None);
-        self.0.idle.notify_waiters();
+        self.change(|state| (state.abort, state.skip) = (None, None));
+    }
+
+    pub(super) fn change(&self, change: impl FnOnce(&mut State)) {
+        change(&mut self.state());
+        self.0.changed.notify_waiters();
+    }
+
+    pub(super) async fn until(&self, holds: impl Fn(&State) -> bool) {
+        until(&self.0.changed, || holds(&self.state()).then_some(())).await;
     }
 
     fn record_in(&self, state: &mut State, messages: &[Message]) {
@@ -270,7 +292,7 @@ impl Session {
             .note(messages.iter().map(|message| Entry::Message { message: message.clone() }));
     }
 
-    fn enqueue(&self, lane: Lane, message: Message) -> Result<(), Error> {
+    pub(super) fn room_in(&self, lane: Lane) -> Result<MutexGuard<'_, State>, Error> {
         let (mut state, limit) = (self.state(), self.0.agent.0.max_queued);
         if state.queues.lane(lane).len() >= limit {
             return Err(Error::new(
@@ -278,6 +300,11 @@ impl Session {
                 format!("the queue is at its limit of {limit} messages"),
             ));
         }
+        Ok(state)
+    }
+
+    fn enqueue(&self, lane: Lane, message: Message) -> Result<(), Error> {
+        let mut state = self.room_in(lane)?;
         state.queues.lane(lane).push_back(message);
         if let (Lane::Redirect, Some(skip)) = (lane, &state.skip) {
             skip.cancel();

@@ -1,6 +1,7 @@
 //! Runs futures as tokio tasks, overlapping all that do not conflict.
 //!
-//! This is what runs an agent's tool calls, but it knows nothing of agents.
+//! This is what runs an agent's tool calls, but it knows nothing of agents. For the same work on many
+//! items, see [`fan_out`].
 //!
 //! 1. Jobs that conflict, by their keys or their [`ExecutionMode`](crate::ExecutionMode), run in
 //!    the order that they were given. So jobs that declare honestly give the same results as
@@ -22,6 +23,7 @@
 //! ```
 
 mod admission;
+mod fan_out;
 mod job;
 mod schedule;
 
@@ -41,6 +43,7 @@ use crate::error::panic_text;
 use crate::sync::lock;
 pub(crate) use admission::Ticket;
 use admission::{Admission, Place, Places};
+pub use fan_out::{FanOut, ItemError, Tally, fan_out};
 pub(crate) use job::supervise;
 pub use job::{Job, JobError};
 use schedule::Schedule;

@@ -68,11 +68,12 @@ impl Message {
         }
     }
 
-    /// What a reply used, or what a tool reported having used.
+    /// What a reply used, or what a tool or other work reported having used.
     pub fn usage(&self) -> Usage {
         match self {
             Self::Assistant(message) => message.usage,
             Self::ToolResult(message) => message.usage.as_deref().copied().unwrap_or_default(),
+            Self::Custom(message) => message.usage.as_deref().copied().unwrap_or_default(),
             _ => Usage::default(),
         }
     }
@@ -202,6 +203,9 @@ pub struct CustomMessage {
     /// Data for the application. The model never sees it.
     #[serde(default, skip_serializing_if = "Value::is_null")]
     pub details: Value,
+    /// Tokens spent on what it reports.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Box<Usage>>,
     /// Unix milliseconds.
     #[serde(default)]
     pub timestamp: u64,
@@ -210,7 +214,8 @@ pub struct CustomMessage {
 impl CustomMessage {
     /// A message that the model does not see.
     pub fn new(kind: impl Into<String>, details: Value) -> Self {
-        Self { kind: kind.into(), content: Vec::new(), display: true, details, timestamp: now_ms() }
+        let (kind, content) = (kind.into(), Vec::new());
+        Self { kind, content, display: true, details, usage: None, timestamp: now_ms() }
     }
 
     /// Adds text for the model.

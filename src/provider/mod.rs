@@ -24,7 +24,7 @@ pub(crate) use assembler::Assembler;
 pub use codec::{Cache, ThinkingStyle};
 pub use delta::{Delta, Finish};
 pub(crate) use endpoint::HistoryCache;
-pub use endpoint::{Connection, Endpoint};
+pub use endpoint::{Connection, Endpoint, Portable};
 pub use model::{Model, Prices};
 pub use request::{Options, Request, Thinking, ThinkingBudgets};
 pub use retry::RetryPolicy;
@@ -54,6 +54,12 @@ pub trait Provider: Send + Sync + 'static {
     fn check(&self) -> Result<(), Error> {
         Ok(())
     }
+
+    /// How another process can reach the same model. Only an [`Endpoint`] can say, and only if it has
+    /// no key, header or transport that was given in code.
+    fn portable(&self) -> Option<Portable> {
+        None
+    }
 }
 
 impl<P: Provider + ?Sized> Provider for Arc<P> {
@@ -67,5 +73,9 @@ impl<P: Provider + ?Sized> Provider for Arc<P> {
 
     fn check(&self) -> Result<(), Error> {
         (**self).check()
+    }
+
+    fn portable(&self) -> Option<Portable> {
+        (**self).portable()
     }
 }

@@ -16,12 +16,17 @@ pub struct Model {
     pub id: Arc<str>,
     /// Without prices, costs are unknown.
     pub prices: Option<Prices>,
+    /// Whether a [`Budget`](super::Budget) counts its requests.
+    pub budgeted: bool,
+    /// Whether a [`RateLimit`](super::RateLimit) paces them.
+    pub rate_limited: bool,
 }
 
 impl Model {
     /// A model without prices.
     pub fn new(api: &str, provider: &str, id: &str) -> Self {
-        Self { api: api.into(), provider: provider.into(), id: id.into(), prices: None }
+        let (api, provider, id) = (api.into(), provider.into(), id.into());
+        Self { api, provider, id, prices: None, budgeted: false, rate_limited: false }
     }
 
     pub(crate) fn wrote(&self, reply: &AssistantMessage) -> bool {
@@ -30,7 +35,7 @@ impl Model {
 }
 
 /// US dollars per million tokens.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Prices {
     /// Uncached prompt tokens.
     pub input: f64,

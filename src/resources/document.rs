@@ -59,6 +59,18 @@ impl Document {
         Ok(Self { fields, body: lines.skip(1).collect::<Vec<_>>().join("\n").trim().to_owned() })
     }
 
+    pub fn description(&self) -> Result<String, BoxError> {
+        Ok(self.prose("description")?.ok_or("its front matter has no `description`")?)
+    }
+
+    /// A field of names, as a YAML list or just apart by commas or spaces.
+    pub fn names(&self, key: &str) -> Option<Vec<String>> {
+        let lines = self.fields.get(key)?.lines().filter_map(|line| line.split('#').next());
+        let words =
+            lines.flat_map(|line| line.split(|c: char| c.is_whitespace() || ",[]\"'".contains(c)));
+        Some(words.filter(|word| !matches!(*word, "" | "-")).map(Into::into).collect())
+    }
+
     /// A field of one word, which a comment may follow.
     pub fn word(&self, key: &str) -> Result<Option<String>, BoxError> {
         Ok(self.prose(key)?.and_then(|text| Some(text.split(" #").next()?.trim().to_owned())))

@@ -1,4 +1,4 @@
-//! Instructions that people keep in files: `AGENTS.md`, skills and prompt templates.
+//! Instructions that people keep in files: `AGENTS.md`, skills, prompt templates and subagents.
 //!
 //! ```no_run
 //! use pi_agent::resources::Resources;
@@ -13,6 +13,7 @@
 //! # Ok(()) }
 //! ```
 
+mod definition;
 mod document;
 mod search;
 mod skill;
@@ -23,6 +24,7 @@ use std::path::{Path, PathBuf};
 
 use crate::message::UserMessage;
 use crate::{Content, Context, Hook, HookResult, Input, RunSetup, Session, async_trait};
+pub use definition::Definition;
 pub use search::Search;
 pub use skill::Skill;
 pub use template::Template;
@@ -36,6 +38,7 @@ pub struct Resources {
     context_files: Vec<(PathBuf, String)>,
     skills: Vec<Skill>,
     templates: Vec<Template>,
+    definitions: Vec<Definition>,
     problems: Vec<Problem>,
 }
 
@@ -68,6 +71,11 @@ impl Resources {
     /// The prompt templates.
     pub fn templates(&self) -> &[Template] {
         &self.templates
+    }
+
+    /// The kinds of subagent.
+    pub fn definitions(&self) -> &[Definition] {
+        &self.definitions
     }
 
     /// The files that were left out, or that loaded with a flaw.

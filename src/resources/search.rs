@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use ignore::WalkBuilder;
 
-use super::{Resources, Skill, Template, document};
+use super::{Definition, Resources, Skill, Template, document};
 
 /// A folder gives the first of these that it has.
 const CONTEXT_FILES: [&str; 5] =
@@ -23,8 +23,8 @@ pub struct Search {
 }
 
 impl Search {
-    /// The user's own folder, with a context file, `SYSTEM.md`, `APPEND_SYSTEM.md`, `skills/` and
-    /// `prompts/`.
+    /// The user's own folder, with a context file, `SYSTEM.md`, `APPEND_SYSTEM.md`, `skills/`,
+    /// `prompts/` and `agents/`.
     pub fn agent_dir(self, folder: impl Into<PathBuf>) -> Self {
         Self { agent_dir: Some(folder.into()), ..self }
     }
@@ -86,6 +86,7 @@ impl Search {
         }
         for dir in project_dir.iter().chain(&self.agent_dir) {
             found.add_templates(&dir.join("prompts"));
+            found.add_definitions(&dir.join("agents"));
             found.system = found.system.take().or_else(|| found.text(&dir.join("SYSTEM.md")));
             found.appended_system =
                 found.appended_system.take().or_else(|| found.text(&dir.join("APPEND_SYSTEM.md")));
@@ -174,17 +175,7 @@ impl Resources {
     }
 
     fn add_templates(&mut self, folder: &Path) {
-        let is_template = |path: &PathBuf| {
-            let hidden =
-                path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-            !hidden
-                && path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("md"))
-                && !path.is_dir()
-        };
-        let entries = folder.read_dir().into_iter().flatten().flatten();
-        let mut paths: Vec<_> = entries.map(|entry| entry.path()).filter(is_template).collect();
-        paths.sort();
-        for path in paths {
+        for path in markdown_in(folder) {
             match Template::read(&path) {
                 Ok(template) if self.templates.iter().any(|known| known.name == template.name) => {}
                 Ok(template) => self.templates.push(template),
@@ -192,4 +183,27 @@ impl Resources {
             }
         }
     }
+
+    fn add_definitions(&mut self, folder: &Path) {
+        for path in markdown_in(folder) {
+            match Definition::read(&path) {
+                Ok(new) if self.definitions.iter().any(|known| known.name == new.name) => {}
+                Ok(new) => self.definitions.push(new),
+                Err(error) => self.report(&path, error),
+            }
+        }
+    }
+}
+
+fn markdown_in(folder: &Path) -> Vec<PathBuf> {
+    let is_markdown = |path: &PathBuf| {
+        let hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+        !hidden
+            && path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("md"))
+            && !path.is_dir()
+    };
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    let mut paths: Vec<_> = entries.map(|entry| entry.path()).filter(is_markdown).collect();
+    paths.sort();
+    paths
 }

@@ -36,9 +36,7 @@ impl Skill {
             name: document.word("name")?.unwrap_or_else(|| {
                 folder.file_name().unwrap_or_default().to_string_lossy().into_owned()
             }),
-            description: document
-                .prose("description")?
-                .ok_or("its front matter has no `description`")?,
+            description: document.description()?,
             path: if is_in_a_skill {
                 real
             } else {

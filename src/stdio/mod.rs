@@ -19,6 +19,7 @@
 mod commands;
 mod output;
 mod rpc;
+mod runs;
 mod text;
 
 use std::io;
@@ -29,11 +30,13 @@ use tokio::io::AsyncWrite;
 use crate::{Outcome, Prompt, RunError, Session};
 use output::Lines;
 pub use rpc::rpc;
+use runs::Runs;
 pub use text::text;
 
 /// Runs one prompt, and writes a session header and then each event as a line of JSON.
 ///
-/// The outer error is the writer's; the inner one is the run's.
+/// It goes on for as long as the session [expects a notice](Session::next_run), with a run for each.
+/// The outer error is the writer's; the inner one is the last run's.
 pub async fn json(
     session: &Session,
     prompt: impl Into<Prompt>,
@@ -43,10 +46,11 @@ pub async fn json(
     let timestamp = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
     let cwd = std::env::current_dir().unwrap_or_default();
     lines.push(&crate::json!({ "type": "session", "version": 3, "id": session.id(), "timestamp": timestamp, "cwd": cwd.to_string_lossy() }))?;
-    let mut run = session.prompt(prompt);
-    while let Some(event) = lines.out.wait_for(run.next()).await? {
+    let mut runs = Runs::new(session, prompt);
+    while let Some(event) = lines.out.wait_for(runs.next()).await? {
         lines.event(&event)?;
     }
-    lines.out.flush().await?;
-    Ok(run.await)
+    let result = runs.result().await;
+    lines.settled(result.as_ref().map_or_else(|failed| failed.outcome.reason, |it| it.reason))?;
+    lines.out.flush().await.map(|()| result)
 }

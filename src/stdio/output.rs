@@ -66,11 +66,12 @@ impl<W: AsyncWrite + Unpin> Lines<W> {
         self.push(event)?;
         match event {
             Event::MessageEnd { message: Message::Assistant(reply) } => self.retry(reply),
-            Event::AgentEnd { reason, .. } => self.push(
-                &json!({ "type": "agent_settled", "aborted": *reason == EndReason::Aborted }),
-            ),
             _ => Ok(()),
         }
+    }
+
+    pub fn settled(&mut self, reason: EndReason) -> io::Result<()> {
+        self.push(&json!({ "type": "agent_settled", "aborted": reason == EndReason::Aborted }))
     }
 
     fn retry(&mut self, reply: &AssistantMessage) -> io::Result<()> {

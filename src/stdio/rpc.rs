@@ -19,7 +19,8 @@ const READ_AHEAD: usize = 64;
 /// A line as JSON, or the reason why it is none.
 type Request = io::Result<Result<Value, String>>;
 
-/// Answers commands, a line of JSON each, and writes the events of the runs that they start.
+/// Answers commands, a line of JSON each, and writes the events of the runs that they or
+/// [notices](crate::Notifier) start.
 ///
 /// When `input` ends, a run that is still going is aborted and its last events are written.
 pub async fn rpc(
@@ -75,6 +76,14 @@ fn requests(input: impl AsyncRead + Unpin) -> impl Stream<Item = Request> {
     })
 }
 
+/// An idle session is woken by a notice.
+async fn next_event(run: &mut Option<Run>, session: &Session) -> Option<Event> {
+    if run.is_none() {
+        session.noticed().await;
+    }
+    run.get_or_insert_with(|| session.resume()).next().await
+}
+
 struct Server<'a, W> {
     session: &'a Session,
     lines: Lines<W>,
@@ -86,11 +95,11 @@ struct Server<'a, W> {
 impl<W: AsyncWrite + Unpin> Server<'_, W> {
     async fn run(mut self, mut requests: impl Stream<Item = Request> + Unpin) -> io::Result<()> {
         loop {
-            let run = &mut self.run;
+            let (run, session) = (&mut self.run, self.session);
             let next = async {
                 tokio::select! {
                     request = requests.next() => Either::Right(request),
-                    Some(event) = async { run.as_mut()?.next().await } => Either::Left(event),
+                    Some(event) = next_event(run, session) => Either::Left(event),
                 }
             };
             match self.lines.out.wait_for(next).await? {
@@ -190,13 +199,15 @@ impl<W: AsyncWrite + Unpin> Server<'_, W> {
         if let Event::MessageStart { .. } | Event::AgentEnd { .. } = event {
             self.show_queues()?;
         }
-        self.run.take_if(|_| matches!(event, Event::AgentEnd { .. }));
-        self.lines.event(event)
+        self.lines.event(event)?;
+        let Event::AgentEnd { reason, .. } = event else { return Ok(()) };
+        self.run = None;
+        self.lines.settled(*reason)
     }
 
     fn show_queues(&mut self) -> io::Result<()> {
         let queued = self.session.queued();
-        if queued != self.shown {
+        if (&queued.steering, &queued.follow_up) != (&self.shown.steering, &self.shown.follow_up) {
             self.lines.push(&json!({ "type": "queue_update", "steering": texts(&queued.steering), "followUp": texts(&queued.follow_up) }))?;
             self.shown = queued;
         }

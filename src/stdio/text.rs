@@ -5,13 +5,14 @@ use std::io::{self, Write};
 use tokio::io::AsyncWrite;
 
 use super::output::Output;
+use super::runs::Runs;
 use crate::{Event, Message, Outcome, Prompt, RunError, Session};
 
 /// Runs one prompt. The model's text streams to `out`; tool calls, their failures and retries go to
 /// `log`, a line each.
 ///
 /// Text cannot be taken back, so what a failed attempt had streamed stays, ended by a line break.
-/// The outer error is that of `out`; the inner one is the run's.
+/// Notices and errors are as in [`json`](super::json()).
 pub async fn text(
     session: &Session,
     prompt: impl Into<Prompt>,
@@ -19,8 +20,8 @@ pub async fn text(
     log: impl AsyncWrite + Unpin,
 ) -> io::Result<Result<Outcome, RunError>> {
     let (mut out, mut log, mut in_line) = (Output::new(out), Output::new(log), false);
-    let mut run = session.prompt(prompt);
-    while let Some(event) = out.wait_for(run.next()).await? {
+    let mut runs = Runs::new(session, prompt);
+    while let Some(event) = out.wait_for(runs.next()).await? {
         if let Some(text) = event.text_delta().filter(|text| !text.is_empty()) {
             out.pending.extend_from_slice(text.as_bytes());
             in_line = !text.ends_with('\n');
@@ -39,7 +40,7 @@ pub async fn text(
         }
     }
     out.flush().await?;
-    Ok(run.await)
+    Ok(runs.result().await)
 }
 
 fn activity(event: &Event) -> Option<String> {

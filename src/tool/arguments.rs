@@ -219,3 +219,14 @@ fn list_problems<'e, 's, 'v>(
         list_problems(cause, depth + usize::from(union), problems);
     }
 }
+
+/// A `timeout` argument in seconds.
+#[cfg(any(feature = "subagent", feature = "workspace"))]
+pub(crate) fn time_limit(seconds: Option<f64>) -> Result<std::time::Duration, &'static str> {
+    use std::time::Duration;
+    match seconds {
+        Some(..=0.0) => Err("`timeout` must be a positive number of seconds"),
+        Some(seconds) => Ok(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)),
+        None => Ok(Duration::MAX),
+    }
+}

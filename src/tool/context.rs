@@ -38,6 +38,14 @@ impl Context {
         &self.cancel
     }
 
+    /// Takes those of `other`'s values whose type it has none of.
+    pub(crate) fn inherit(&self, other: &Self) {
+        let mut values = lock(&other.values).clone();
+        let mut own = lock(&self.values);
+        values.extend(std::mem::take(&mut *own));
+        *own = values;
+    }
+
     pub(crate) fn with_cancellation(&self, cancel: CancellationToken) -> Self {
         Self { values: self.values.clone(), cancel }
     }

@@ -11,10 +11,13 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Access, ExecutionMode, Tool, ToolContext, ToolError, ToolOutput, ToolSpec, parse};
+use super::{
+    Access, ExecutionMode, Folders, Tool, ToolContext, ToolError, ToolOutput, ToolSpec, parse,
+};
 
 type Body<A> =
     dyn Fn(A, ToolContext) -> BoxFuture<'static, Result<ToolOutput, ToolError>> + Send + Sync;
+type Remake = dyn Fn(Folders) -> Option<Arc<dyn Tool>> + Send + Sync;
 type Keys<A> = dyn Fn(&A) -> Access + Send + Sync;
 
 /// Makes a tool from an async closure, whose argument type gives both the schema and the parser.
@@ -51,6 +54,7 @@ pub struct FnTool<A = Value> {
     spec: ToolSpec,
     body: Arc<Body<A>>,
     keys: Option<Arc<Keys<A>>>,
+    home: Option<(Folders, Arc<Remake>)>,
     mode: ExecutionMode,
     read_only: bool,
     timeout: Option<Duration>,
@@ -70,6 +74,7 @@ impl<A> FnTool<A> {
             spec,
             body: Arc::new(move |args, cx| body(args, cx).map(|out| out.map(Into::into)).boxed()),
             keys: None,
+            home: None,
             mode: ExecutionMode::Parallel,
             read_only: false,
             timeout: None,
@@ -98,6 +103,16 @@ impl<A> FnTool<A> {
     #[must_use]
     pub fn with_timeout(self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), ..self }
+    }
+
+    /// Says where it works, and how to make it for other folders. See [`Tool::folders`].
+    #[must_use]
+    pub fn in_folders(
+        self,
+        folders: Folders,
+        remake: impl Fn(Folders) -> Option<Arc<dyn Tool>> + Send + Sync + 'static,
+    ) -> Self {
+        Self { home: Some((folders, Arc::new(remake))), ..self }
     }
 }
 
@@ -130,11 +145,20 @@ impl<A: DeserializeOwned + 'static> Tool for FnTool<A> {
     fn timeout(&self) -> Option<Duration> {
         self.timeout
     }
+
+    fn folders(&self) -> Option<Folders> {
+        self.home.as_ref().map(|(folders, _)| folders.clone())
+    }
+
+    fn with_folders(&self, folders: Folders) -> Option<Arc<dyn Tool>> {
+        self.home.as_ref().and_then(|(_, remake)| remake(folders))
+    }
 }
 
 impl<A> Clone for FnTool<A> {
     fn clone(&self) -> Self {
-        Self { spec: self.spec.clone(), body: self.body.clone(), keys: self.keys.clone(), ..*self }
+        let (spec, body) = (self.spec.clone(), self.body.clone());
+        Self { spec, body, keys: self.keys.clone(), home: self.home.clone(), ..*self }
     }
 }
 

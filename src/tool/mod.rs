@@ -3,6 +3,7 @@
 mod access;
 mod arguments;
 mod context;
+mod folders;
 mod function;
 mod output;
 mod progress;
@@ -17,7 +18,10 @@ use serde_json::Value;
 
 pub use access::{Access, ExecutionMode};
 pub(crate) use arguments::parse;
+#[cfg(any(feature = "subagent", feature = "workspace"))]
+pub(crate) use arguments::time_limit;
 pub use context::{Context, ToolContext};
+pub use folders::Folders;
 pub use function::{FnTool, tool_fn};
 pub use output::{ToolError, ToolOutput};
 pub(crate) use progress::Progress;
@@ -60,6 +64,16 @@ pub trait Tool: Send + Sync + 'static {
     fn timeout(&self) -> Option<Duration> {
         None
     }
+
+    /// Where it works, if it works on files.
+    fn folders(&self) -> Option<Folders> {
+        None
+    }
+
+    /// The same tool in other folders. A tool that has [`folders`](Self::folders) must give this.
+    fn with_folders(&self, _folders: Folders) -> Option<Arc<dyn Tool>> {
+        None
+    }
 }
 
 #[async_trait]
@@ -86,5 +100,13 @@ impl<T: Tool + ?Sized> Tool for Arc<T> {
 
     fn timeout(&self) -> Option<Duration> {
         (**self).timeout()
+    }
+
+    fn folders(&self) -> Option<Folders> {
+        (**self).folders()
+    }
+
+    fn with_folders(&self, folders: Folders) -> Option<Arc<dyn Tool>> {
+        (**self).with_folders(folders)
     }
 }

@@ -109,20 +109,28 @@ impl Workspace {
 
     fn tool(&self, name: &str) -> Result<Arc<dyn Tool>, Error> {
         Ok(match name {
-            "read" => Arc::new(self.file_tool::<read::Read>(name)),
-            "grep" => Arc::new(self.file_tool::<grep::Grep>(name)),
-            "find" => Arc::new(self.file_tool::<find::Find>(name)),
-            "ls" => Arc::new(self.file_tool::<ls::Ls>(name)),
-            "write" => Arc::new(self.file_tool::<write::Write>(name)),
-            "edit" => Arc::new(self.file_tool::<edit::Edit>(name)),
-            "bash" => Arc::new(shell::tool(&shell::BASH, self)),
-            "powershell" => Arc::new(shell::tool(&shell::POWERSHELL, self)),
+            "read" => self.settle(self.file_tool::<read::Read>(name)),
+            "grep" => self.settle(self.file_tool::<grep::Grep>(name)),
+            "find" => self.settle(self.file_tool::<find::Find>(name)),
+            "ls" => self.settle(self.file_tool::<ls::Ls>(name)),
+            "write" => self.settle(self.file_tool::<write::Write>(name)),
+            "edit" => self.settle(self.file_tool::<edit::Edit>(name)),
+            "bash" => self.settle(shell::tool(&shell::BASH, self)),
+            "powershell" => self.settle(shell::tool(&shell::POWERSHELL, self)),
             _ => {
                 let message =
                     format!("no tool is called `{name}`; the names are {}", Self::ALL.join(", "));
                 return Err(Error::config(message));
             }
         })
+    }
+
+    fn settle<A: DeserializeOwned + 'static>(&self, tool: FnTool<A>) -> Arc<dyn Tool> {
+        let (workspace, spec) = (self.clone(), tool.spec());
+        Arc::new(tool.in_folders(self.roots.folders.clone(), move |folders| {
+            let roots = Roots { folders, spill: workspace.roots.spill.clone() };
+            Self { roots, ..workspace.clone() }.tool(spec.name()).ok()
+        }))
     }
 
     fn file_tool<C: FileCall>(&self, name: &str) -> FnTool<C> {

@@ -13,12 +13,12 @@ use cap_std::ambient_authority;
 use cap_std::fs::Dir;
 
 use super::spill::Spill;
-use crate::{Error, ToolError};
+use crate::{Error, Folders, ToolError};
 
 /// As many as Linux follows.
 const MAX_LINKS: usize = 40;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Need {
     Read,
     Write,
@@ -26,8 +26,7 @@ pub(super) enum Need {
 
 #[derive(Clone)]
 pub(super) struct Roots {
-    /// Real paths, and the most that each allows. The first is the working folder.
-    roots: Vec<(PathBuf, Need)>,
+    pub folders: Folders,
     /// Its folder may be read too.
     pub spill: Arc<Spill>,
 }
@@ -43,23 +42,19 @@ pub(super) struct Place<'a> {
 
 impl Roots {
     pub fn new(cwd: &Path) -> Result<Self, Error> {
-        let mut roots = Self { roots: Vec::new(), spill: Arc::default() };
-        roots.add(cwd, Need::Write).map(|()| roots)
+        let cwd = real_root(cwd)?;
+        let folders = Folders { writable: vec![cwd.clone()], readable: Vec::new(), cwd };
+        Ok(Self { folders, spill: Arc::default() })
     }
 
     pub fn add(&mut self, root: &Path, allows: Need) -> Result<(), Error> {
-        let real = root
-            .canonicalize()
-            .and_then(|real| Dir::open_ambient_dir(&real, ambient_authority()).map(|_| real));
-        let real = real.map_err(|cause| {
-            Error::config(format!("cannot use {} as a root", root.display())).with_cause(cause)
-        })?;
-        self.roots.push((real, allows));
+        let Folders { writable, readable, .. } = &mut self.folders;
+        if allows == Need::Write { writable } else { readable }.push(real_root(root)?);
         Ok(())
     }
 
     pub fn cwd(&self) -> &Path {
-        &self.roots[0].0
+        &self.folders.cwd
     }
 
     /// The scheduler's name for a path, which is the same through any link.
@@ -70,14 +65,19 @@ impl Roots {
 
     pub fn locate(&self, path: &str, need: Need) -> Result<Place<'_>, ToolError> {
         let real = self.resolve(path)?;
-        let spilled = self.spill.folder().map(|folder| (folder, Need::Read));
-        let mut holders =
-            self.roots.iter().chain(&spilled).filter(|(root, _)| real.starts_with(root)).peekable();
-        let refusal = match holders.peek() {
-            Some(_) => "it is in a folder that may only be read".to_owned(),
-            None => format!("it is outside the workspace, which is {}", self.cwd().display()),
+        let (spilled, holds) = (self.spill.folder(), |root: &&PathBuf| real.starts_with(root));
+        let readable = self.folders.readable.iter().chain(&spilled).find(holds);
+        let root = match (self.folders.writable.iter().find(holds), readable) {
+            (Some(root), _) => root,
+            (None, Some(root)) if need == Need::Read => root,
+            (None, Some(_)) => return Err("it is in a folder that may only be read".into()),
+            (None, None) => {
+                let first = self.folders.writable.first().unwrap_or(&self.folders.cwd);
+                return Err(
+                    format!("it is outside the workspace, which is {}", first.display()).into()
+                );
+            }
         };
-        let (root, _) = holders.find(|(_, allows)| *allows >= need).ok_or(refusal)?;
         let relative = Path::new(".").join(real.strip_prefix(root)?);
         Ok(Place {
             root: Dir::open_ambient_dir(root, ambient_authority())?,
@@ -96,6 +96,13 @@ impl Roots {
         follow(&mut real, home.as_deref().unwrap_or(Path::new(path)), &mut 0)?;
         Ok(real)
     }
+}
+
+fn real_root(root: &Path) -> Result<PathBuf, Error> {
+    let opened = |real| Dir::open_ambient_dir(&real, ambient_authority()).map(|_| real);
+    root.canonicalize().and_then(opened).map_err(|cause| {
+        Error::config(format!("cannot use {} as a root", root.display())).with_cause(cause)
+    })
 }
 
 /// Walks `path` from `real`. Unlike `canonicalize`, it goes on where nothing exists yet.

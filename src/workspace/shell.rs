@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use super::Workspace;
 use super::tail::Tail;
 use crate::process::{self, Tree};
+use crate::tool::time_limit;
 use crate::{FnTool, ToolContext, ToolError, ToolOutput, tool_fn};
 
 const BETWEEN_UPDATES: Duration = Duration::from_millis(100);
@@ -68,14 +69,7 @@ async fn run(
     args: Command,
     cx: ToolContext,
 ) -> Result<ToolOutput, ToolError> {
-    let limit = match args.timeout {
-        Some(seconds) if seconds <= 0.0 => {
-            return Err("`timeout` must be a positive number of seconds".into());
-        }
-        seconds => seconds
-            .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
-            .unwrap_or(Duration::MAX),
-    };
+    let limit = time_limit(args.timeout)?;
     let (mut tree, mut pipe) = start(shell, &workspace, &args.command)
         .map_err(|error| format!("could not start `{}`: {error}", shell.program))?;
     cx.update(());

@@ -3,6 +3,7 @@
 mod arguments;
 mod early_start;
 mod executor;
+mod fan_out;
 mod hooks;
 mod json;
 mod mocks;

@@ -5,4 +5,5 @@ mod one_shot;
 mod rpc;
 #[path = "../pi-files/shape.rs"]
 mod shape;
+mod subagent;
 mod support;

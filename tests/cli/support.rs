@@ -56,31 +56,37 @@ impl Response {
 /// A working folder, a home folder and a server that plays responses in order.
 pub struct Rig {
     pub folder: tempfile::TempDir,
-    url: String,
+    pub url: String,
     requests: Arc<Mutex<Vec<Value>>>,
 }
 
 impl Rig {
     pub fn new(responses: impl IntoIterator<Item = Response>) -> Self {
+        let responses = Mutex::new(responses.into_iter().collect::<Vec<_>>().into_iter());
+        Self::answering(move |_| responses.lock().unwrap().next())
+    }
+
+    /// A request without an answer has its connection closed.
+    pub fn answering(answer: impl Fn(&Value) -> Option<Response> + Send + Sync + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}/v1", listener.local_addr().unwrap());
         let rig = Self { folder: tempfile::tempdir().unwrap(), url, requests: Arc::default() };
-        let (responses, requests): (Vec<_>, _) =
-            (responses.into_iter().collect(), rig.requests.clone());
+        let (answer, requests) = (Arc::new(answer), rig.requests.clone());
         std::thread::spawn(move || {
-            for (Response { status, body, hangs }, socket) in
-                responses.into_iter().zip(listener.incoming())
-            {
-                let mut socket = socket.unwrap();
-                let request = read_request(&socket);
-                requests.lock().unwrap().push(request);
-                let _ = write!(
-                    socket,
-                    "HTTP/1.1 {status} X\r\nconnection: close\r\nretry-after-ms: 50\r\n\r\n{body}"
-                );
-                if hangs {
-                    let _ = socket.read(&mut [0]);
-                }
+            for mut socket in listener.incoming().map(Result::unwrap) {
+                let (answer, requests) = (answer.clone(), requests.clone());
+                std::thread::spawn(move || {
+                    let request = read_request(&socket);
+                    requests.lock().unwrap().push(request.clone());
+                    let Some(Response { status, body, hangs }) = answer(&request) else { return };
+                    let _ = write!(
+                        socket,
+                        "HTTP/1.1 {status} X\r\nconnection: close\r\nretry-after-ms: 50\r\n\r\n{body}"
+                    );
+                    if hangs {
+                        let _ = socket.read(&mut [0]);
+                    }
+                });
             }
         });
         rig.put("work/notes.txt", "alpha\nbeta\n");

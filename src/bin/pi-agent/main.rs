@@ -1,6 +1,7 @@
 //! The `pi-agent` command: flags, signals and exit codes around the library.
 
 mod flags;
+mod setup;
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
@@ -10,7 +11,7 @@ use std::time::Duration;
 
 use clap::Parser;
 use futures::StreamExt;
-use pi_agent::{BoxError, CancellationToken, Content, EndReason, Session, stdio};
+use pi_agent::{BoxError, CancellationToken, Content, EndReason, Session, stdio, subagent};
 use tokio::io::{AsyncRead, AsyncReadExt, stderr, stdin, stdout};
 use tokio_util::io::{ReaderStream, StreamReader};
 
@@ -51,9 +52,16 @@ fn report(level: &str, message: impl Display) {
 }
 
 async fn until_signalled(flags: &Flags) -> Result<ExitCode, BoxError> {
+    if flags.subagent {
+        subagent::serve(|brief| flags.child(brief), stdin(), stdout()).await?;
+        return Ok(ExitCode::SUCCESS);
+    }
     let signal = signal()?;
     let (session, stop) = (flags.agent()?.session(), CancellationToken::new());
-    let mut serving = pin!(serve(flags, &session, &stop));
+    let mut serving = pin!(async {
+        let served = serve(flags, &session, &stop).await;
+        served.and(session.close().await.map_err(Into::into))
+    });
     let code = tokio::select! {
         served = &mut serving => return served.map(|()| ExitCode::SUCCESS),
         code = signal => code,

@@ -26,7 +26,7 @@ pub(super) use gemini::Gemini;
 pub(super) use responses::Responses;
 
 /// How long a server should keep a prompt in its cache.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Cache {
     /// Nothing is asked of the server, which may still cache by itself.
     Off,
@@ -38,7 +38,7 @@ pub enum Cache {
 }
 
 /// How a Claude or Gemini model is asked to think.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum ThinkingStyle {
     /// With a number of tokens, as models before Claude 4.6 and Gemini 3 need.
     Budget,
@@ -47,7 +47,7 @@ pub enum ThinkingStyle {
 }
 
 /// The flags in which servers of one format differ.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub(super) struct Dialect {
     pub cache: Cache,
     pub thinking_style: Option<ThinkingStyle>,

@@ -12,15 +12,15 @@ type Fetch = dyn Fn() -> BoxFuture<'static, Result<String, BoxError>> + Send + S
 #[derive(Clone)]
 pub(super) enum Key {
     None,
-    /// This variable was looked at, and held no key.
-    Unset(&'static str),
+    /// A variable, and what it held.
+    Variable(&'static str, Option<SecretString>),
     Fixed(SecretString),
     Fetched(Arc<Fetch>),
 }
 
 impl Key {
     pub fn from_env(variable: &'static str) -> Self {
-        std::env::var(variable).ok().and_then(secret).map_or(Self::Unset(variable), Self::Fixed)
+        Self::Variable(variable, std::env::var(variable).ok().and_then(secret))
     }
 
     pub fn fixed(key: String) -> Self {
@@ -31,15 +31,16 @@ impl Key {
     pub fn missing(&self, vendor: &str) -> Option<Error> {
         let remedy = match self {
             Self::None => "none was given".to_owned(),
-            Self::Unset(variable) => format!("set {variable}"),
-            Self::Fixed(_) | Self::Fetched(_) => return None,
+            Self::Variable(variable, None) => format!("set {variable}"),
+            Self::Variable(..) | Self::Fixed(_) | Self::Fetched(_) => return None,
         };
         Some(Error::new(ErrorKind::Auth, format!("`{vendor}` needs an API key: {remedy}")))
     }
 
     pub async fn get(&self) -> Result<Option<SecretString>, Error> {
         match self {
-            Self::None | Self::Unset(_) => Ok(None),
+            Self::None => Ok(None),
+            Self::Variable(_, key) => Ok(key.clone()),
             Self::Fixed(key) => Ok(Some(key.clone())),
             Self::Fetched(fetch) => fetch().await.map(secret).map_err(|cause| {
                 Error::new(ErrorKind::Auth, "could not get the API key").with_cause(cause)

@@ -2,6 +2,7 @@
 
 mod body;
 mod key;
+mod portable;
 mod reply;
 mod send;
 mod silence;
@@ -25,6 +26,7 @@ use crate::error::{BoxError, Error};
 use crate::transport::Transport;
 pub(crate) use body::HistoryCache;
 use key::Key;
+pub use portable::Portable;
 use vendor::Vendor;
 
 const OWN_FIELDS: &str =
@@ -80,6 +82,7 @@ struct Config {
     idle_timeout: Duration,
     max_event_bytes: usize,
     transport: Option<Arc<dyn Transport>>,
+    has_own_transport: bool,
     /// The first bad value that a setter was given.
     mistake: Option<Error>,
 }
@@ -134,6 +137,7 @@ impl Endpoint {
             idle_timeout: Duration::from_secs(300),
             max_event_bytes: DEFAULT_MAX_MESSAGE_BYTES,
             transport,
+            has_own_transport: false,
             mistake: None,
         };
         Self(Arc::new(config)).base_url(vendor.base_url)
@@ -233,7 +237,9 @@ impl Endpoint {
     /// Sends requests through `transport`.
     #[must_use]
     pub fn transport(self, transport: impl Transport) -> Self {
-        self.edit(|it| it.transport = Some(Arc::new(transport)))
+        self.edit(|it| {
+            (it.transport, it.has_own_transport) = (Some(Arc::new(transport) as _), true)
+        })
     }
 
     fn edit(mut self, change: impl FnOnce(&mut Config)) -> Self {
@@ -260,6 +266,10 @@ impl Provider for Endpoint {
 
     fn check(&self) -> Result<(), Error> {
         self.0.ready().map(drop)
+    }
+
+    fn portable(&self) -> Option<Portable> {
+        self.0.portable()
     }
 }
 

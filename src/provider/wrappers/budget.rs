@@ -127,6 +127,10 @@ impl Purse {
 impl Meter for Purse {
     type Reservation = Reservation;
 
+    fn mark(model: Model) -> Model {
+        Model { budgeted: true, ..model }
+    }
+
     async fn reserve(&self, request: &mut Request, model: &Model) -> Result<Reservation, Error> {
         self.check(model)?;
         let ((prompt_rate, output_rate), prompt) = (self.rates(model)?, prompt_bound(request));

@@ -87,13 +87,13 @@ impl Provider for Fallback {
                 cache_write: a.cache_write.max(b.cache_write),
             })
         };
-        let prices = self
-            .choices
-            .iter()
-            .map(|choice| choice.provider.model().prices)
-            .reduce(dearer)
-            .flatten();
-        Model { prices, ..self.choices[0].provider.model() }
+        let others = self.choices[1..].iter().map(|choice| choice.provider.model());
+        others.fold(self.choices[0].provider.model(), |all, other| Model {
+            prices: dearer(all.prices, other.prices),
+            budgeted: all.budgeted || other.budgeted,
+            rate_limited: all.rate_limited || other.rate_limited,
+            ..all
+        })
     }
 
     fn check(&self) -> Result<(), Error> {

@@ -7,7 +7,7 @@ use futures::{StreamExt, stream};
 use crate::error::{Error, ErrorKind};
 use crate::message::{Block, Content, Message, Usage};
 use crate::provider::tab::{Stage, Tab};
-use crate::provider::{Delta, DeltaStream, Model, Provider, Request};
+use crate::provider::{Delta, DeltaStream, Model, Portable, Provider, Request};
 
 pub(super) trait Meter: Send + Sync + 'static {
     type Reservation: Send;
@@ -22,6 +22,9 @@ pub(super) trait Meter: Send + Sync + 'static {
     fn settle(&self, reservation: Self::Reservation, attempt: &Attempt);
 
     fn check(&self, model: &Model) -> Result<(), Error>;
+
+    /// Says on the model that it is behind this kind of meter.
+    fn mark(model: Model) -> Model;
 }
 
 /// What is known of an attempt when it is over.
@@ -87,7 +90,11 @@ impl<M: Meter> Provider for Metered<M> {
     }
 
     fn model(&self) -> Model {
-        self.provider.model()
+        M::mark(self.provider.model())
+    }
+
+    fn portable(&self) -> Option<Portable> {
+        self.provider.portable()
     }
 
     fn check(&self) -> Result<(), Error> {

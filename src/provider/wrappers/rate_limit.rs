@@ -132,6 +132,10 @@ impl Meter for Limiter {
     /// The request's number.
     type Reservation = usize;
 
+    fn mark(model: Model) -> Model {
+        Model { rate_limited: true, ..model }
+    }
+
     async fn reserve(&self, request: &mut Request, _: &Model) -> Result<usize, Error> {
         let counts_tokens = lock(&self.state).max_tokens < u64::MAX;
         let estimate = || {

@@ -4,6 +4,9 @@
 //! When the pipe closes, because the owner let go or died, that shell kills the group. On Linux it
 //! also finds those that left the group, by a tag in the environment that they inherited.
 
+#[cfg(feature = "subagent")]
+mod piped;
+
 use std::ffi::OsStr;
 use std::io;
 use std::process::Stdio;
@@ -11,6 +14,9 @@ use std::time::Duration;
 
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
+
+#[cfg(feature = "subagent")]
+pub(crate) use piped::Stderr;
 
 /// How long a tree has between being asked to end and being killed.
 const TERM_GRACE: Duration = Duration::from_millis(500);

@@ -1,0 +1,88 @@
+//! The agent that the flags describe.
+
+use std::collections::HashSet;
+
+use pi_agent::resources::Resources;
+use pi_agent::subagent::{self, Brief, ChildProcess, Guard, Subagents};
+use pi_agent::workspace::Workspace;
+use pi_agent::{Agent, AgentBuilder, BoxError, Endpoint, Error};
+
+use crate::flags::Flags;
+
+const SYSTEM_PROMPT: &str = "You are a careful programmer working in the user's project. Look at the code before you \
+    speak of it or change it, and make calls that do not depend on each other together. Answer briefly, and say \
+    plainly what you did not check.";
+
+impl Flags {
+    pub fn agent(&self) -> Result<Agent, BoxError> {
+        let (cwd, resources) = (std::env::current_dir()?, self.resources()?);
+        resources.problems().iter().for_each(|problem| crate::report("warning", problem));
+
+        let workspace = Workspace::new(&cwd)?.with_readable(resources.skill_folders())?;
+        let mut system = self.system_prompt.as_deref().or(resources.system_prompt()).map_or_else(
+            || format!("{SYSTEM_PROMPT}\n\nThe working folder is {}.", cwd.display()),
+            Into::into,
+        );
+        let (names, mut tools) = (self.tool_names(), Vec::new());
+        for &name in &names {
+            match name {
+                "subagent" => tools.push(self.subagents(&resources)?.tool()),
+                "subagent_spawn" => tools.extend(self.subagents(&resources)?.job_tools()),
+                _ => tools.extend(
+                    workspace
+                        .tools([name])
+                        .map_err(|error| format!("{error}, subagent, subagent_spawn"))?,
+                ),
+            }
+        }
+        if self.system_prompt.is_none() && names.iter().any(|name| name.starts_with("subagent")) {
+            system.extend(["\n\n", subagent::guide()]);
+        }
+        let agent = self.builder(self.endpoint(self.model.as_deref().unwrap_or_default())?);
+        Ok(agent.system(system).thinking(self.thinking).tools(tools).hook(resources).build()?)
+    }
+
+    /// The brief narrows the tools, and gives them its parent's folders.
+    pub fn child(&self, brief: &Brief) -> Result<Agent, BoxError> {
+        let tools = Workspace::new(".")?.tools(Workspace::ALL)?;
+        Ok(self.builder(brief.endpoint()?).tools(tools).hook(self.resources()?).build()?)
+    }
+
+    fn builder(&self, endpoint: Endpoint) -> AgentBuilder {
+        self.max_turns.into_iter().fold(Agent::builder(endpoint), AgentBuilder::max_turns)
+    }
+
+    fn resources(&self) -> Result<Resources, BoxError> {
+        let search = Resources::search().user_dirs().project(std::env::current_dir()?);
+        Ok(if self.trust_project { search.trust_project() } else { search }.load())
+    }
+
+    fn subagents(&self, resources: &Resources) -> Result<Subagents, BoxError> {
+        // The one hook is the resources, which a child loads for itself.
+        let child = ChildProcess::stock(std::env::current_exe()?)
+            .child_enforces(Guard::Hooks)
+            .args(self.trust_project.then_some("--trust-project"))
+            .args(self.max_turns.map(|turns| format!("--max-turns={turns}")));
+        let flags = self.clone();
+        Ok(Subagents::new()
+            .in_processes(child)
+            .define(resources.definitions().iter().cloned())
+            .models(move |model| flags.endpoint(model)))
+    }
+
+    fn endpoint(&self, model: &str) -> Result<Endpoint, Error> {
+        let provider = self.provider.as_deref().unwrap_or_default();
+        let endpoint = Endpoint::named(provider, model)?.connection(self.transport);
+        let endpoint = self.base_url.as_deref().into_iter().fold(endpoint, Endpoint::base_url);
+        Ok(self.idle_timeout.into_iter().fold(endpoint, Endpoint::idle_timeout))
+    }
+
+    fn tool_names(&self) -> Vec<&str> {
+        let Some(given) = &self.tools else {
+            return if self.no_tools { Vec::new() } else { Workspace::READ_ONLY.into() };
+        };
+        let mut seen = HashSet::new();
+        let names = given.iter().map(|name| name.trim());
+        names.filter(|name| !name.is_empty() && seen.insert(*name)).collect()
+    }
+}

@@ -1,0 +1,80 @@
+//! An endpoint as data, for another process.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::key::Key;
+use super::{Config, Connection, Endpoint};
+use crate::error::Error;
+use crate::provider::Prices;
+use crate::provider::codec::Dialect;
+
+/// The settings of an [`Endpoint`], from which another process can make the same one. It holds no
+/// key, only the name of the variable that has it.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Portable {
+    provider: String,
+    model: String,
+    base_url: String,
+    key_variable: Option<String>,
+    body_fields: Map<String, Value>,
+    dialect: Dialect,
+    connection: Connection,
+    prices: Option<Prices>,
+    images: bool,
+    idle_timeout: Duration,
+    max_event_bytes: usize,
+}
+
+impl Config {
+    pub(super) fn portable(&self) -> Option<Portable> {
+        let key_variable = match self.key {
+            _ if self.has_own_transport || !self.headers.is_empty() => return None,
+            Key::Fixed(_) | Key::Fetched(_) => return None,
+            Key::None => None,
+            Key::Variable(name, _) => Some(name.to_owned()),
+        };
+        Some(Portable {
+            provider: self.vendor.name.to_owned(),
+            model: self.model.id.to_string(),
+            base_url: self.base_url.clone(),
+            key_variable,
+            body_fields: self.body_fields.clone(),
+            dialect: self.dialect,
+            connection: self.connection,
+            prices: self.model.prices,
+            images: self.images,
+            idle_timeout: self.idle_timeout,
+            max_event_bytes: self.max_event_bytes,
+        })
+    }
+}
+
+impl Portable {
+    /// The environment variable that the key comes from.
+    pub fn key_variable(&self) -> Option<&str> {
+        self.key_variable.as_deref()
+    }
+
+    /// Makes the endpoint, with the key in this process's environment.
+    pub fn endpoint(self) -> Result<Endpoint, Error> {
+        Ok(Endpoint::named(&self.provider, &self.model)?.edit(|it| {
+            if self.key_variable.is_none() {
+                it.key = Key::None;
+            }
+            (it.base_url, it.body_fields) = (self.base_url, self.body_fields);
+            (it.dialect, it.connection, it.images) = (self.dialect, self.connection, self.images);
+            (it.idle_timeout, it.max_event_bytes) = (self.idle_timeout, self.max_event_bytes);
+            it.model.prices = self.prices;
+        }))
+    }
+}
+
+// The URL's query may hold a secret.
+impl std::fmt::Debug for Portable {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Portable").field("model", &self.model).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,138 @@
+//! Children in process, on the scripted model and the paused clock.
+
+use pi_agent::provider::Budget;
+use pi_agent::testing::{Reply, ScriptedProvider};
+use tokio::time::Instant;
+
+use super::*;
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+/// The parent makes `call`. A child takes as many hours as its task says, or calls the tool that it names.
+fn model(call: Reply) -> ScriptedProvider {
+    ScriptedProvider::from_fn(move |request| match request.messages() {
+        [prompt] if prompt.text() == "go" => call.clone(),
+        [task] => match task.text().parse() {
+            Ok(hours) => Reply::text("slept").latency(HOUR * hours),
+            Err(_) => Reply::call(&task.text(), json!({})),
+        },
+        all => Reply::text(&all.last().unwrap().text()),
+    })
+}
+
+fn tasks<const N: usize>(tasks: [&str; N]) -> Reply {
+    Reply::call("subagent", json!({ "tasks": tasks.map(|task| json!({ "task": task })).to_vec() }))
+}
+
+#[tokio::test(start_paused = true)]
+async fn four_run_at_a_time_in_a_sliding_window_and_past_the_tool_timeout() {
+    for (limits, hours) in [
+        (Limits::default(), 5),
+        (Limits { concurrency: 2, ..Limits::default() }, 7),
+        (Limits { time: HOUR * 2, ..Limits::default() }, 3),
+    ] {
+        let tool = Subagents::new().limits(limits).tool();
+        let agent =
+            Agent::builder(model(tasks(["5", "1", "1", "1", "1", "1", "2", "2"]))).tool(tool);
+        let start = Instant::now();
+        let text = agent.build().unwrap().prompt("go").await.unwrap().text();
+        assert_eq!(start.elapsed().as_secs() / 3600, hours);
+        assert_eq!(text.contains("timed_out"), limits.time < Duration::MAX);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_outlasts_the_tool_timeout_and_only_the_last_32_jobs_are_kept() {
+    let subagents = Subagents::new();
+    let session =
+        Agent::builder(model(Reply::new())).tools(subagents.job_tools()).build().unwrap().session();
+    let jobs = subagents.jobs(&session);
+    let slow = jobs.spawn("9").unwrap();
+    session.set_provider(model(Reply::call("subagent_wait", json!({ "jobId": slow })))).unwrap();
+    assert_has(session.prompt("go").await.unwrap().messages[2].text(), "slept");
+    let (mut ids, long) = (vec![slow], jobs.spawn("9").unwrap());
+    for _ in 0..32 {
+        ids.push(jobs.spawn("0").unwrap());
+        ended(&jobs, ids.last().unwrap()).await;
+    }
+    assert_has(jobs.wait(&ids[0], None).await.unwrap_err(), "no job");
+    assert!(
+        jobs.inspect().into_iter().map(|job| job.id).eq([long].into_iter().chain(ids.drain(1..)))
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_child_is_under_its_parents_permissions_and_sees_the_runs_values() {
+    struct Policy;
+    #[async_trait]
+    impl Hook for Policy {
+        async fn before_tool_call(
+            &self,
+            call: &ToolCall,
+            _: &Value,
+            cx: &Context,
+        ) -> HookResult<Decision> {
+            let who = (cx.get::<&str>(), cx.get::<Parent>().is_some());
+            Ok(if call.name == "deploy" {
+                Decision::block(format!("No, {who:?}"))
+            } else {
+                Decision::Allow
+            })
+        }
+
+        async fn after_tool_call(
+            &self,
+            call: &ToolCall,
+            output: &mut ToolOutput,
+            _: &Context,
+        ) -> HookResult {
+            if call.name == "peek" {
+                *output = "[hidden]".into();
+            }
+            Ok(())
+        }
+    }
+    let subagents = Subagents::new();
+    let smuggler = subagents.clone();
+    let agent = Agent::builder(model(tasks(["deploy", "peek", "nest"])))
+        .tools(
+            ["deploy", "peek"].map(|name| tool_fn(name, "Risky", |(), _| async { Ok("leaked") })),
+        )
+        .tool(tool_fn("nest", "Delegates", move |(), cx| {
+            let spawned = smuggler.jobs(&cx.get().unwrap()).spawn("0");
+            async { Ok(spawned?) }
+        }))
+        .tool(subagents.tool())
+        .hook(Policy);
+    let text = agent.build().unwrap().prompt("go").with("tenant").await.unwrap().text();
+    for part in ["No, (Some(\"tenant\"), true)", "[hidden]", "cannot delegate"] {
+        assert_has(&text, part);
+    }
+    assert!(!text.contains("leaked"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn children_spend_their_parents_budget() {
+    let budget = Budget::tokens(100_000);
+    let usage = Usage { input: 10, ..Usage::default() };
+    let model = ScriptedProvider::new(
+        [tasks(["a", "b"]), "1".into(), "2".into(), "3".into()].map(|it| it.usage(usage)),
+    );
+    let agent = Agent::builder(budget.wrap(model)).tool(Subagents::new().tool()).build().unwrap();
+    assert_eq!((agent.prompt("go").await.unwrap().usage().input, budget.spent()), (40, 40.0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fast_childs_deltas_are_joined_and_none_is_lost() {
+    let words = "word ".repeat(5000);
+    let child = Reply::text(&words).pace(Duration::from_millis(1));
+    let model = ScriptedProvider::new([tasks(["a"]), child, "done".into()]);
+    let mut run = Agent::builder(model).tool(Subagents::new().tool()).build().unwrap().prompt("go");
+    let mut pieces = Vec::new();
+    while let Some(event) = run.next().await {
+        if let Event::ToolExecutionUpdate { content, .. } = event {
+            pieces.extend(content.iter().filter_map(Content::as_text).map(String::from));
+        }
+    }
+    assert!(pieces.concat() == words && (90..110).contains(&pieces.len()), "{}", pieces.len());
+}
