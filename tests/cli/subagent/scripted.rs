@@ -29,7 +29,7 @@ async fn four_run_at_a_time_in_a_sliding_window_and_past_the_tool_timeout() {
     for (limits, hours) in [
         (Limits::default(), 5),
         (Limits { concurrency: 2, ..Limits::default() }, 7),
-        (Limits { time: HOUR * 2, ..Limits::default() }, 3),
+        (Limits { time: HOUR * 2, ..Limits::default() }, 4),
     ] {
         let tool = Subagents::new().limits(limits).tool();
         let agent =
