@@ -36,8 +36,12 @@ mod agent;
 mod error;
 mod event;
 pub mod executor;
+#[cfg(feature = "mcp")]
+pub mod mcp;
 pub mod message;
-#[cfg(any(feature = "subagent", feature = "workspace"))]
+#[cfg(feature = "mcp")]
+mod private;
+#[cfg(any(feature = "mcp", feature = "subagent", feature = "workspace"))]
 mod process;
 pub mod provider;
 mod queue;
@@ -101,6 +105,7 @@ mod guides {
         workspace: "../docs/workspace.md",
         resources: "../docs/resources.md",
         subagents: "../docs/subagents.md",
+        mcp: "../docs/mcp.md",
         cli: "../docs/cli.md",
     }
 }

@@ -8,6 +8,13 @@ pwsh=${XDG_CACHE_HOME:-$HOME/.cache}/pi-agent/powershell
 [[ -x $pwsh/bin/pwsh ]] || micromamba create -y -q -p "$pwsh" --override-channels -c conda-forge powershell
 export PATH=$PATH:$pwsh/bin DOTNET_ROOT=$pwsh/lib/dotnet DOTNET_SYSTEM_GLOBALIZATION_INVARIANT=1 POWERSHELL_TELEMETRY_OPTOUT=1
 
+node=${XDG_CACHE_HOME:-$HOME/.cache}/pi-agent/node
+[[ -x $node/bin/node ]] || micromamba create -y -q -p "$node" --override-channels -c conda-forge nodejs=24
+export PATH=$node/bin:$PATH MCP_MODULES=$node/packages/node_modules
+npm install --silent --no-audit --no-fund --prefix "$node/packages" \
+  @modelcontextprotocol/{server-everything@2026.8.31,server-filesystem@2026.8.31,sdk@1.32.3,conformance@0.1.16}
+tests/mcp/conformance.sh
+
 port=$(python3 -c 'import socket; s = socket.socket(); s.bind(("127.0.0.1", 0)); print(s.getsockname()[1])')
 started=$(tests/live-model/start.sh "$port")
 server=$(sed -n 's/^PID=//p' <<<"$started")

@@ -25,6 +25,7 @@ pub(super) struct Approved {
     mode: ExecutionMode,
     timeout: Duration,
     arguments: Value,
+    inner: Option<Arc<ToolCall>>,
     access: Access,
     pub read_only: bool,
 }
@@ -74,9 +75,7 @@ pub(super) async fn preflight(
     call: &ToolCall,
     skip: &CancellationToken,
 ) -> Result<Approved, ToolOutput> {
-    let wanted =
-        || if skip.is_cancelled() { Err(unfinished(&JobError::Skipped, scope)) } else { Ok(()) };
-    wanted()?;
+    still_wanted(scope, skip)?;
     let config = scope.config();
     let Registered { tool, spec, mode, timeout } =
         config.tool(&call.name).ok_or_else(|| unknown(scope, call))?;
@@ -89,18 +88,47 @@ pub(super) async fn preflight(
         shield(|| spec.validate_parsed(arguments, call.respelt))?.map_err(ToolOutput::error)
     };
     let mut arguments = validate(call.arguments.clone())?;
-    for hook in &config.hooks {
-        let asked = hook.before_tool_call(call, &arguments, &scope.cx);
-        match scope.guard("before_tool_call", asked).await {
-            Ok(Decision::Allow) => wanted()?,
-            Ok(Decision::Rewrite(new)) => arguments = wanted().and_then(|()| validate(new))?,
-            Ok(Decision::Answer(output)) => return wanted().and(Err(output)),
-            Err(error) => return Err(ToolOutput::error(format!("Not run: {error}"))),
-        }
+    let inner_call = |arguments: &Value| {
+        shield(|| tool.inner_call(arguments).map(|inner| ToolCall { id: call.id.clone(), ..inner }))
+    };
+    let mut inner = inner_call(&arguments)?;
+    // Two calls of one name are one, which hooks are asked about once.
+    if !config.hooks.is_empty() && inner.as_ref().is_none_or(|inner| inner.name != call.name) {
+        arguments = consult(scope, skip, call, arguments, validate).await?;
+        inner = inner_call(&arguments)?;
+    }
+    if let Some(inner) = inner.as_mut().filter(|_| !config.hooks.is_empty()) {
+        inner.arguments = consult(scope, skip, inner, inner.arguments.clone(), Ok).await?;
     }
     let (access, read_only) = shield(|| (tool.access(&arguments), tool.is_read_only(&arguments)))?;
-    let timeout = timeout.unwrap_or(config.tool_timeout);
-    Ok(Approved { tool: tool.clone(), mode: *mode, timeout, arguments, access, read_only })
+    let (timeout, inner) = (timeout.unwrap_or(config.tool_timeout), inner.map(Arc::new));
+    Ok(Approved { tool: tool.clone(), mode: *mode, timeout, arguments, inner, access, read_only })
+}
+
+/// Takes a call past every hook, and returns the arguments that they leave it with.
+async fn consult(
+    scope: &Scope,
+    skip: &CancellationToken,
+    call: &ToolCall,
+    mut arguments: Value,
+    validate: impl Fn(Value) -> Result<Value, ToolOutput>,
+) -> Result<Value, ToolOutput> {
+    for hook in &scope.config().hooks {
+        let asked = hook.before_tool_call(call, &arguments, &scope.cx);
+        let decision = scope.guard("before_tool_call", asked).await;
+        let decision = decision.map_err(|error| ToolOutput::error(format!("Not run: {error}")))?;
+        still_wanted(scope, skip)?;
+        match decision {
+            Decision::Allow => {}
+            Decision::Rewrite(new) => arguments = validate(new)?,
+            Decision::Answer(output) => return Err(output),
+        }
+    }
+    Ok(arguments)
+}
+
+fn still_wanted(scope: &Scope, skip: &CancellationToken) -> Result<(), ToolOutput> {
+    if skip.is_cancelled() { Err(unfinished(&JobError::Skipped, scope)) } else { Ok(()) }
 }
 
 fn unknown(scope: &Scope, call: &ToolCall) -> ToolOutput {
@@ -131,8 +159,8 @@ pub(super) struct Launch {
 
 impl Launch {
     pub fn job(self, approved: Approved) -> Job<Answer> {
-        let Approved { tool, mode, timeout, arguments, access, .. } = approved;
-        let job = Job::with_ticket(move |ticket| self.run(ticket, tool, arguments));
+        let Approved { tool, mode, timeout, arguments, inner, access, .. } = approved;
+        let job = Job::with_ticket(move |ticket| self.run(ticket, tool, arguments, inner));
         job.mode(mode).access(access).timeout(timeout)
     }
 
@@ -141,13 +169,15 @@ impl Launch {
         ticket: Ticket,
         tool: Arc<dyn Tool>,
         arguments: Value,
+        inner: Option<Arc<ToolCall>>,
     ) -> Result<Answer, JobError> {
         let Self { scope, call, position, progress, confirmed } = self;
         let (config, mut began) = (scope.config(), None);
         let ran = ticket.run(|cancel| {
             let (_, span) = began.insert((Instant::now(), telemetry::tool_span(&scope, &call)));
             let run = scope.cx.with_cancellation(cancel);
-            let cx = ToolContext { run, call: call.clone(), progress: progress.clone(), position };
+            let (call, inner, progress) = (call.clone(), inner.clone(), progress.clone());
+            let cx = ToolContext { run, call, inner, progress, position };
             tool.call(arguments, cx).instrument(span.clone())
         });
         let ran = ran.await;
@@ -165,8 +195,12 @@ impl Launch {
             drop(ticket);
             confirmed.cancelled().await;
         }
+        let target = inner.filter(|_| !config.hooks.is_empty()).and_then(|it| it.target.clone());
+        let aimed =
+            target.map(|target| ToolCall { target: Some(target), ..ToolCall::clone(&call) });
         for hook in &config.hooks {
-            let asked = hook.after_tool_call(&call, &mut output, &scope.cx);
+            let asked =
+                hook.after_tool_call(aimed.as_ref().unwrap_or(&call), &mut output, &scope.cx);
             // The hook may be there to remove a secret, so without it nothing is shown.
             if let Err(error) = scope.guard("after_tool_call", asked).await {
                 let withheld = format!("The tool ran, but its result is withheld: {error}");

@@ -45,6 +45,7 @@ pub trait Hook: Send + Sync + 'static {
 
     /// Decides on a call, whose `arguments` are valid and coerced.
     ///
+    /// A gateway's call, such as to `mcp`, is followed by its [inner call](crate::Tool::inner_call).
     /// A read-only call may be asked about while its reply is still streaming, and then never run.
     async fn before_tool_call(
         &self,

@@ -107,6 +107,11 @@ impl Agent {
         &self.0.system
     }
 
+    /// The most turns in one run.
+    pub fn max_turns(&self) -> usize {
+        self.0.max_turns
+    }
+
     fn one_shot(&self) -> Session {
         self.0.open.create(self, true)
     }

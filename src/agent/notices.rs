@@ -16,8 +16,8 @@ pub(super) struct Notices {
     senders: usize,
     /// Whether one has come since a run last began. So a run that fails is not begun again and again.
     fresh: bool,
-    /// Whether there was an abort since a run last began.
-    pub halted: bool,
+    /// Whether there was an abort since a run or a sender last began.
+    halted: bool,
     /// Dropping it tells the senders to stop.
     pub open: Option<DropGuard>,
 }
@@ -25,6 +25,11 @@ pub(super) struct Notices {
 impl Notices {
     pub fn run_begins(&mut self) {
         (self.fresh, self.halted) = (false, false);
+    }
+
+    /// What is queued must not undo an abort by starting the next run.
+    pub fn halt(&mut self) {
+        (self.fresh, self.halted) = (false, true);
     }
 }
 
@@ -48,6 +53,7 @@ impl Session {
     pub fn notifier(&self) -> Result<Notifier, Error> {
         let mut state = self.room_in(Lane::Notice)?;
         state.notices.senders += 1;
+        state.notices.halted = false;
         let open = state.notices.open.get_or_insert_with(|| CancellationToken::new().drop_guard());
         Ok(Notifier { session: Arc::downgrade(&self.0), closed: open.token().child_token() })
     }
@@ -69,6 +75,14 @@ impl Session {
         let is_quiet = |state: &State| state.notices.senders == 0 || state.notices.halted;
         self.until(|state| state.abort.is_none() && (state.has_notice() || is_quiet(state))).await;
         self.expects_notice().then(|| self.resume())
+    }
+
+    /// Takes the first notice that `is_it` out of the queue, if the model has not had it yet.
+    pub fn withdraw_notice(&self, is_it: impl Fn(&Message) -> bool) -> Option<Message> {
+        let wanted = self.queued().notices.into_iter().find(is_it)?;
+        let mut state = self.state();
+        let notices = state.queues.lane(Lane::Notice);
+        notices.remove(notices.iter().position(|it| it.identity() == wanted.identity())?)
     }
 
     /// Tells the senders to stop, and gives them the grace period to do so.

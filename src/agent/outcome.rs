@@ -46,7 +46,7 @@ pub struct RunError {
 }
 
 impl RunError {
-    pub(super) fn new(error: Error, messages: Vec<Message>) -> Self {
+    pub(crate) fn new(error: Error, messages: Vec<Message>) -> Self {
         let reason = match error.kind() {
             ErrorKind::Aborted => EndReason::Aborted,
             ErrorKind::TurnLimit => EndReason::TurnLimit,

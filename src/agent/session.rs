@@ -103,7 +103,7 @@ impl Session {
     /// outlast the grace period. Finished work, partial text and the queues are kept.
     pub fn abort(&self) {
         self.change(|state| {
-            state.notices.halted = true;
+            state.notices.halt();
             state.abort.iter().for_each(CancellationToken::cancel);
         });
     }
@@ -114,8 +114,10 @@ impl Session {
         state.messages = Arc::default();
         state.queues.clear(Lane::ALL);
         state.notices.open = None;
+        let _dropped_outside_the_lock = std::mem::take(&mut state.locals);
         self.0.encoded.clear();
         self.0.lifecycle.note([Entry::Reset]);
+        drop(state);
         Ok(())
     }
 
@@ -182,7 +184,7 @@ impl Session {
         self.provider().model()
     }
 
-    /// The session's own value of type `T`, made on first use and dropped with the session. It is
+    /// The session's own value of type `T`, made on first use and kept until a reset. It is
     /// not stored, and must not hold a `Session`, which would then live for ever.
     pub fn local<T: Default + Send + Sync + 'static>(&self) -> Arc<T> {
         self.state().locals.get_or_insert_default::<Arc<T>>().clone()

@@ -138,9 +138,21 @@ pub struct ToolCall {
     /// The provider's data about this call.
     #[serde(rename = "thoughtSignature", default, skip_serializing_if = "Option::is_none")]
     pub signature: Option<String>,
+    /// For hooks: where a gateway such as `mcp` sends it. Not part of the JSON.
+    #[serde(skip)]
+    pub target: Option<Box<Target>>,
     /// Whether parsing changed how a number was written, so that it must not be coerced to text.
     #[serde(skip)]
     pub(crate) respelt: bool,
+}
+
+/// A tool behind a gateway.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Target {
+    /// Who has it.
+    pub server: String,
+    /// Its name there.
+    pub tool: String,
 }
 
 impl ToolCall {
@@ -152,6 +164,7 @@ impl ToolCall {
             arguments,
             arguments_error: None,
             signature: None,
+            target: None,
             respelt: false,
         }
     }

@@ -13,7 +13,7 @@ use serde_json::Value;
 
 pub use assistant::{AssistantMessage, RetryNotice, StopReason};
 pub(crate) use content::text_of;
-pub use content::{Block, Content, ToolCall};
+pub use content::{Block, Content, Target, ToolCall};
 pub use usage::{Cost, Usage};
 
 /// One entry of a transcript. Immutable and shared, so a clone costs a reference count.

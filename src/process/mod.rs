@@ -4,10 +4,9 @@
 //! When the pipe closes, because the owner let go or died, that shell kills the group. On Linux it
 //! also finds those that left the group, by a tag in the environment that they inherited.
 
-#[cfg(feature = "subagent")]
+#[cfg(any(feature = "mcp", feature = "subagent"))]
 mod piped;
 
-use std::ffi::OsStr;
 use std::io;
 use std::process::Stdio;
 use std::time::Duration;
@@ -15,14 +14,17 @@ use std::time::Duration;
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
-#[cfg(feature = "subagent")]
+#[cfg(any(feature = "mcp", feature = "subagent"))]
 pub(crate) use piped::Stderr;
+#[cfg(feature = "mcp")]
+pub(crate) use piped::redact;
 
 /// How long a tree has between being asked to end and being killed.
 const TERM_GRACE: Duration = Duration::from_millis(500);
 
+#[cfg(any(feature = "subagent", feature = "workspace"))]
 /// Whether an environment variable is likely to hold a model provider's credentials.
-fn is_provider_key(name: &OsStr) -> bool {
+fn is_provider_key(name: &std::ffi::OsStr) -> bool {
     const OTHERS: [&str; 5] = [
         "ANTHROPIC_AUTH_TOKEN",
         "ANTHROPIC_OAUTH_TOKEN",
@@ -35,7 +37,8 @@ fn is_provider_key(name: &OsStr) -> bool {
 }
 
 /// A command that inherits the environment, less the providers' keys.
-pub(crate) fn command(program: impl AsRef<OsStr>) -> Command {
+#[cfg(any(feature = "subagent", feature = "workspace"))]
+pub(crate) fn command(program: impl AsRef<std::ffi::OsStr>) -> Command {
     let mut command = Command::new(program);
     for (name, _) in std::env::vars_os().filter(|(name, _)| is_provider_key(name)) {
         command.env_remove(name);

@@ -18,10 +18,11 @@ const SHORTEST_SECRET: usize = 8;
 const TRAILING: Duration = Duration::from_millis(100);
 
 impl Tree {
-    pub fn piped(mut command: Command) -> io::Result<(Self, ChildStdin, ChildStdout, Stderr)> {
-        let given = command.as_std().get_envs().filter_map(|(_, value)| value?.to_str());
-        let secrets = given.map(str::trim).filter(|it| it.len() >= SHORTEST_SECRET);
-        let secrets = secrets.map(Into::into).collect();
+    /// `secrets` are kept out of what is shown of its stderr.
+    pub fn piped(
+        mut command: Command,
+        secrets: Vec<String>,
+    ) -> io::Result<(Self, ChildStdin, ChildStdout, Stderr)> {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut tree = Self::spawn(command)?;
         let child = &mut tree.child;
@@ -36,7 +37,6 @@ impl Tree {
 /// The end of a child's stderr, which is read all the time so that the child never blocks on it.
 pub(crate) struct Stderr {
     heard: watch::Receiver<Heard>,
-    /// The values of the variables that the child was given by name.
     secrets: Vec<String>,
     _reader: AbortOnDropHandle<()>,
 }
@@ -48,11 +48,13 @@ struct Heard {
 }
 
 impl Stderr {
+    #[cfg(feature = "subagent")]
     pub fn total(&self) -> u64 {
         self.heard.borrow().total
     }
 
     /// Waits until there is more.
+    #[cfg(feature = "subagent")]
     pub async fn grows(&mut self) {
         if self.heard.changed().await.is_err() {
             std::future::pending().await
@@ -63,8 +65,15 @@ impl Stderr {
         let mut heard = self.heard.clone();
         let _ = tokio::time::timeout(TRAILING, heard.wait_for(|_| false)).await;
         let text = String::from_utf8_lossy(&heard.borrow().tail).into_owned();
-        self.secrets.iter().fold(text, |text, secret| text.replace(secret, "[redacted]"))
+        redact(text, &self.secrets)
     }
+}
+
+pub(crate) fn redact<'s>(text: String, secrets: impl IntoIterator<Item = &'s String>) -> String {
+    let secrets = secrets.into_iter().map(|it| it.trim()).filter(|it| it.len() >= SHORTEST_SECRET);
+    secrets.fold(text, |text, secret| {
+        if text.contains(secret) { text.replace(secret, "[redacted]") } else { text }
+    })
 }
 
 async fn drain(mut stderr: ChildStderr, heard: watch::Sender<Heard>) {

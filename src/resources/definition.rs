@@ -17,6 +17,8 @@ pub struct Definition {
     pub instructions: String,
     /// It gets those of these tools that its parent has. Case does not matter.
     pub tools: Option<Vec<String>>,
+    /// It gets none of these.
+    pub denied_tools: Vec<String>,
     /// Its model, if that is not its parent's.
     pub model: Option<String>,
     /// Its thinking level, if that is not its parent's.
@@ -26,9 +28,9 @@ pub struct Definition {
 impl Definition {
     /// A subagent that differs from its parent in nothing yet.
     pub fn new(name: impl Into<String>, description: impl Into<String>) -> Self {
-        let (instructions, tools, model, thinking) = Default::default();
+        let (instructions, tools, denied_tools, model, thinking) = Default::default();
         let (name, description) = (name.into(), description.into());
-        Self { name, description, instructions, tools, model, thinking }
+        Self { name, description, instructions, tools, denied_tools, model, thinking }
     }
 
     /// Reads a Markdown file. The front matter has the fields, and the body the instructions.
@@ -59,14 +61,42 @@ impl Definition {
     pub(super) fn read(path: &Path) -> Result<Self, BoxError> {
         let document = Document::read(path)?;
         let stem = || path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-        let thinking = document.word("thinking")?.map(|level| level.to_lowercase().parse());
+        let (level, model) = (document.word("thinking")?, document.word("model")?);
+        let level = level.or(document.word("thinking-level")?).filter(|it| is_set(it));
+        let allowed = document.raw("tools").or(document.raw("allowed-tools"));
+        if allowed.is_none() && document.has_indented("tools") {
+            return Err("`tools` is indented, and so part of the field above it".into());
+        }
         Ok(Self {
             name: document.word("name")?.unwrap_or_else(stem),
             description: document.description()?,
-            tools: document.names("tools"),
-            model: document.word("model")?.filter(|model| model != "inherit"),
-            thinking: thinking.transpose()?,
+            tools: allowed.map(|it| names(it, false)).filter(|it| *it != ["*"] && *it != ["all"]),
+            denied_tools: document
+                .raw("disallowed-tools")
+                .map(|it| names(it, true))
+                .unwrap_or_default(),
+            model: model.filter(|it| is_set(it)),
+            thinking: level.map(|level| level.to_lowercase().parse()).transpose()?,
             instructions: document.body,
         })
     }
+}
+
+fn is_set(word: &str) -> bool {
+    !word.starts_with('#') && !["inherit", "null", "~"].contains(&&*word.to_lowercase())
+}
+
+/// A YAML list, or names apart by commas or spaces. We cannot enforce `Bash(git:*)`, so such a name
+/// counts only if `with_narrowed`.
+fn names(raw: &str, with_narrowed: bool) -> Vec<String> {
+    let lines = raw.lines().filter_map(|line| line.split('#').next());
+    let text =
+        lines.map(|line| line.trim_start().trim_start_matches("- ").trim_start_matches("* "));
+    let text = text.collect::<Vec<_>>().join(" ");
+    let outside = text.split(')').filter_map(|piece| piece.split_inclusive('(').next());
+    let words =
+        outside.flat_map(|piece| piece.split(|c: char| c.is_whitespace() || ",[]\"'".contains(c)));
+    let words = words.map(|word| if with_narrowed { word.trim_end_matches('(') } else { word });
+    let words = words.filter(|word| !word.is_empty() && !word.ends_with('('));
+    words.map(|word| if word.eq_ignore_ascii_case("glob") { "find" } else { word }.into()).collect()
 }

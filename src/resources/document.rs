@@ -7,7 +7,7 @@ use crate::BoxError;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
-pub(super) fn read_text(path: &Path) -> Result<String, BoxError> {
+pub(crate) fn read_text(path: &Path) -> Result<String, BoxError> {
     match path.metadata()? {
         metadata if !metadata.is_file() => return Err("it is not a regular file".into()),
         metadata if metadata.len() > MAX_FILE_BYTES => {
@@ -46,10 +46,7 @@ impl Document {
         for field in front.chunk_by(|_, next| next.is_empty() || next.starts_with([' ', '\t', '-']))
         {
             match field.join("\n").split_once(':') {
-                Some((key, value)) => drop(
-                    fields
-                        .insert(key.trim().trim_matches(['"', '\'']).to_owned(), value.to_owned()),
-                ),
+                Some((key, value)) => drop(fields.insert(plain(key), value.to_owned())),
                 None if field.concat().trim().is_empty() => {}
                 None => {
                     return Err(format!("its front matter is invalid at `{:.60}`", field[0]).into());
@@ -63,12 +60,15 @@ impl Document {
         Ok(self.prose("description")?.ok_or("its front matter has no `description`")?)
     }
 
-    /// A field of names, as a YAML list or just apart by commas or spaces.
-    pub fn names(&self, key: &str) -> Option<Vec<String>> {
-        let lines = self.fields.get(key)?.lines().filter_map(|line| line.split('#').next());
-        let words =
-            lines.flat_map(|line| line.split(|c: char| c.is_whitespace() || ",[]\"'".contains(c)));
-        Some(words.filter(|word| !matches!(*word, "" | "-")).map(Into::into).collect())
+    /// A field as it was typed.
+    pub fn raw(&self, key: &str) -> Option<&str> {
+        self.fields.get(&plain(key)).map(String::as_str)
+    }
+
+    /// Whether a line inside another field looks like this one.
+    pub fn has_indented(&self, key: &str) -> bool {
+        let mut lines = self.fields.values().flat_map(|raw| raw.lines().skip(1));
+        lines.any(|line| line.split_once(':').is_some_and(|(it, _)| plain(it) == plain(key)))
     }
 
     /// A field of one word, which a comment may follow.
@@ -79,7 +79,7 @@ impl Document {
     /// A field of prose. People type that without the quotes that YAML wants around a `: ` or a
     /// ` #`, so only what is quoted or folded is read as YAML.
     pub fn prose(&self, key: &str) -> Result<Option<String>, BoxError> {
-        let Some(raw) = self.fields.get(key) else { return Ok(None) };
+        let Some(raw) = self.raw(key) else { return Ok(None) };
         let typed = raw
             .lines()
             .map(str::trim)
@@ -108,4 +108,9 @@ impl Document {
         let text = parsed.as_deref().or_else(unquoted).unwrap_or(&typed).trim();
         Ok((!text.is_empty()).then(|| text.to_owned()))
     }
+}
+
+/// People write `Tools`, `thinkingLevel` and `allowed_tools` alike.
+fn plain(key: &str) -> String {
+    key.to_lowercase().replace(['-', '_', '"', '\'', ' ', '\t'], "")
 }

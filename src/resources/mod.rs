@@ -25,7 +25,9 @@ use std::path::{Path, PathBuf};
 use crate::message::UserMessage;
 use crate::{Content, Context, Hook, HookResult, Input, RunSetup, Session, async_trait};
 pub use definition::Definition;
-pub use search::Search;
+#[cfg(feature = "mcp")]
+pub(crate) use document::read_text;
+pub use search::{Search, agent_dir};
 pub use skill::Skill;
 pub use template::Template;
 

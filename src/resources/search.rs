@@ -12,6 +12,12 @@ const CONTEXT_FILES: [&str; 5] =
 const SKILL_FILE: &str = "SKILL.md";
 const MAX_SKILL_DEPTH: usize = 16;
 
+/// The user's agent folder: `PI_CODING_AGENT_DIR`, or else `~/.pi/agent`.
+pub fn agent_dir() -> Option<PathBuf> {
+    let named = std::env::var_os("PI_CODING_AGENT_DIR").filter(|dir| !dir.is_empty());
+    named.map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".pi/agent")))
+}
+
 /// The folders to look for resources in. One that does not exist has none.
 #[derive(Clone, Debug, Default)]
 #[must_use]
@@ -46,15 +52,10 @@ impl Search {
         self
     }
 
-    /// The folders that Pi uses for the current user: `PI_CODING_AGENT_DIR` or else `~/.pi/agent`,
-    /// and `~/.agents/skills`.
+    /// The folders that Pi uses for the current user: [`agent_dir()`] and `~/.agents/skills`.
     pub fn user_dirs(mut self) -> Self {
-        let home = std::env::home_dir();
-        let named = std::env::var_os("PI_CODING_AGENT_DIR")
-            .filter(|dir| !dir.is_empty())
-            .map(PathBuf::from);
-        self.agent_dir = named.or_else(|| Some(home.as_ref()?.join(".pi/agent")));
-        self.skill_dirs.extend(home.map(|home| home.join(".agents/skills")));
+        self.agent_dir = agent_dir();
+        self.skill_dirs.extend(std::env::home_dir().map(|home| home.join(".agents/skills")));
         self
     }
 

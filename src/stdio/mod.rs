@@ -36,7 +36,7 @@ pub use text::text;
 /// Runs one prompt, and writes a session header and then each event as a line of JSON.
 ///
 /// It goes on for as long as the session [expects a notice](Session::next_run), with a run for each.
-/// The outer error is the writer's; the inner one is the last run's.
+/// The outer error is the writer's; the inner one is the first that a run had.
 pub async fn json(
     session: &Session,
     prompt: impl Into<Prompt>,

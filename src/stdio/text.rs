@@ -50,7 +50,7 @@ fn activity(event: &Event) -> Option<String> {
             format!(
                 "[{} failed] {}",
                 call.name,
-                result.text().lines().next_back().unwrap_or_default()
+                result.text().lines().rfind(|line| !line.starts_with("</")).unwrap_or_default()
             )
         }
         Event::MessageEnd { message: Message::Assistant(reply) } => {

@@ -12,8 +12,9 @@ use tracing::Instrument;
 
 use super::plan::Kind;
 use super::report::{self, Report, State, WARNING};
-use super::task::{Task, given};
+use super::task::Task;
 use super::{Subagents, session_of};
+use crate::tool::{given, time_limit};
 use crate::{FnTool, Session, ToolContext, ToolError, ToolOutput, Value, fan_out, json, tool_fn};
 
 #[derive(Deserialize, JsonSchema)]
@@ -24,17 +25,39 @@ pub(super) struct Call {
     tasks: Option<Vec<Step>>,
     /// Tasks that run one after another. `{previous}` in a task stands for the answer before it.
     chain: Option<Vec<Step>>,
-    /// The kind of subagent, for tasks that name none.
-    agent: Option<String>,
-    /// The working folder, for tasks that name none.
-    cwd: Option<String>,
+    /// For the tasks that do not have their own.
+    #[serde(flatten)]
+    options: Options,
 }
 
 #[derive(Deserialize, JsonSchema)]
 struct Step {
     task: String,
+    #[serde(flatten)]
+    options: Options,
+}
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+struct Options {
     agent: Option<String>,
+    /// Its working folder.
     cwd: Option<String>,
+    /// To give it fewer of your tools.
+    tools: Option<Vec<String>>,
+    /// Seconds after which it is stopped.
+    timeout: Option<f64>,
+}
+
+impl Step {
+    fn into_task(self, common: Options) -> Result<Task, ToolError> {
+        Ok(Task {
+            agent: given(self.options.agent).or(given(common.agent)),
+            cwd: given(self.options.cwd).or(given(common.cwd)).map(Into::into),
+            tools: self.options.tools.or(common.tools),
+            timeout: Some(time_limit(self.options.timeout.or(common.timeout))?),
+            ..Task::new(self.task)
+        })
+    }
 }
 
 pub(super) fn tool(subagents: &Subagents) -> FnTool<Call> {
@@ -52,7 +75,7 @@ pub(super) fn tool(subagents: &Subagents) -> FnTool<Call> {
 async fn run(subagents: Subagents, call: Call, cx: ToolContext) -> Result<ToolOutput, ToolError> {
     let some = |steps: Option<Vec<Step>>| steps.filter(|steps| !steps.is_empty());
     let (steps, is_chain) = match (given(call.task), some(call.tasks), some(call.chain)) {
-        (Some(task), None, None) => (vec![Step { task, agent: None, cwd: None }], false),
+        (Some(task), None, None) => (vec![Step { task, options: Options::default() }], false),
         (None, Some(tasks), None) => (tasks, false),
         (None, None, Some(chain)) => (chain, true),
         _ => return Err("Give exactly one of `task`, `tasks` and `chain`.".into()),
@@ -61,12 +84,9 @@ async fn run(subagents: Subagents, call: Call, cx: ToolContext) -> Result<ToolOu
     if count > limits.tasks {
         return Err(format!("There are {count} tasks, and the limit is {}.", limits.tasks).into());
     }
-    let tasks = steps.into_iter().map(|step| Task {
-        agent: given(step.agent).or(given(call.agent.clone())),
-        cwd: given(step.cwd).or(given(call.cwd.clone())).map(Into::into),
-        ..Task::new(step.task)
-    });
-    let (tasks, parent) = (tasks.collect::<Vec<_>>().into_iter().enumerate(), session_of(&cx)?);
+    let tasks = steps.into_iter().map(|step| step.into_task(call.options.clone()));
+    let tasks = tasks.collect::<Result<Vec<_>, _>>()?.into_iter().enumerate();
+    let parent = session_of(&cx)?;
     let delegate = |(index, task)| delegate(&subagents, index, task, &parent, &cx);
 
     let mut reports: Vec<Report> = Vec::new();
@@ -74,6 +94,9 @@ async fn run(subagents: Subagents, call: Call, cx: ToolContext) -> Result<ToolOu
         for (index, task) in tasks {
             let previous = match reports.last() {
                 Some(report) if report.state != State::Completed => break,
+                Some(report) if report.truncated => {
+                    &format!("{}\n[The rest was cut.]", report.text)
+                }
                 last => last.map_or("", |report| &report.text),
             };
             let task = Task { text: task.text.replace("{previous}", previous), ..task };

@@ -129,6 +129,9 @@ impl Delegation {
                 (State::TimedOut, format!("it ran out of its {timeout:?}"))
             }
             (Some(state), _) => (state, String::new()),
+            (None, Ending::Answered) if evidence.has_text() && !evidence.has_answer() => {
+                (State::Partial, "it ended without a final message".into())
+            }
             (None, Ending::Answered) => return evidence.report(State::Completed, "", ""),
             (None, Ending::Unfinished(why)) if evidence.has_text() => (State::Partial, why),
             (None, Ending::Unfinished(why) | Ending::Broken(why)) => (State::Failed, why),

@@ -13,9 +13,8 @@ use tokio::sync::Notify;
 
 use super::child::Letter;
 use super::session_of;
-use super::task::given;
 use crate::sync::{lock, until};
-use crate::tool::time_limit;
+use crate::tool::{given, time_limit};
 use crate::{Session, Tool, ToolContext, ToolError, ToolOutput, Value, json, tool_fn};
 
 const SEND: &str = "subagent_send";

@@ -67,7 +67,7 @@ impl Subagents {
             messaging: kind == Kind::Job,
         };
         let child: Box<dyn Child> = match &self.process {
-            Some(process) => process.start(&brief, parent)?,
+            Some(process) => process.start(&brief, &provider.model(), parent)?,
             None => Box::new(InProcess::new(brief, provider, parent, values)?),
         };
         let timeout = task.timeout.map_or(self.limits.time, |own| own.min(self.limits.time));
@@ -105,8 +105,8 @@ impl Subagents {
     ) -> Result<Vec<Named<'p>>, Error> {
         let listed = definition.and_then(|definition| definition.tools.as_ref());
         let lists = |name: &str| {
-            listed
-                .is_none_or(|list| list.iter().any(|it| it == "*" || it.eq_ignore_ascii_case(name)))
+            let has = |list: &Vec<String>| list.iter().any(|it| it.eq_ignore_ascii_case(name));
+            listed.is_none_or(has) && !definition.is_some_and(|it| has(&it.denied_tools))
         };
         let can_run = |name, tool| self.process.as_ref().is_none_or(|it| it.can_run(name, tool));
         let mut tools: Vec<_> =

@@ -7,6 +7,7 @@ use std::{fmt, io};
 use super::brief::Brief;
 use super::child::Child;
 use super::running::Running;
+use crate::provider::Model;
 use crate::{Error, Session, Tool, process};
 
 const STOCK_TOOLS: &str = "read grep find ls write edit bash powershell";
@@ -81,12 +82,17 @@ impl ChildProcess {
         !self.is_stock || (STOCK_TOOLS.split(' ').any(|it| it == name) && tool.folders().is_some())
     }
 
-    pub(super) fn start(&self, brief: &Brief, parent: &Session) -> Result<Box<dyn Child>, Error> {
-        let model = parent.model();
+    pub(super) fn start(
+        &self,
+        brief: &Brief,
+        model: &Model,
+        parent: &Session,
+    ) -> Result<Box<dyn Child>, Error> {
+        let models = [model, &parent.model()];
         for (guard, is_there) in [
             (Guard::Hooks, !parent.agent().hooks().is_empty()),
-            (Guard::Budget, model.budgeted),
-            (Guard::RateLimit, model.rate_limited),
+            (Guard::Budget, models.iter().any(|it| it.budgeted)),
+            (Guard::RateLimit, models.iter().any(|it| it.rate_limited)),
         ] {
             if is_there && !self.enforced.contains(&guard) {
                 return Err(Error::config(format!(

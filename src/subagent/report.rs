@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::Limits;
+use crate::message::StopReason;
 use crate::{Message, Usage, Value, json};
 
 /// Where a child stands. All but the first are final.
@@ -84,14 +85,16 @@ pub(super) struct Evidence {
     limits: Limits,
     earlier: String,
     latest: String,
+    /// Its replies without calls. A request that comes during the first leads to more.
+    answer: String,
     usage: Usage,
     is_cost_known: bool,
 }
 
 impl Evidence {
     pub fn new(limits: Limits) -> Self {
-        let (earlier, latest, usage) = Default::default();
-        Self { limits, earlier, latest, usage, is_cost_known: true }
+        let (earlier, latest, answer, usage) = Default::default();
+        Self { limits, earlier, latest, answer, usage, is_cost_known: true }
     }
 
     pub fn note(&mut self, event: &Value) {
@@ -113,10 +116,18 @@ impl Evidence {
                 if let Some(reply) = message.as_assistant() {
                     self.is_cost_known &= usage.cost.is_some() || reply.content.is_empty();
                     self.latest = reply.text();
+                    if reply.stop_reason == StopReason::Stop && self.answer.len() <= room {
+                        self.answer =
+                            [self.answer.as_str(), &self.latest].join("\n\n").trim().into();
+                    }
                 }
             }
             _ => {}
         }
+    }
+
+    pub fn has_answer(&self) -> bool {
+        !self.answer.is_empty()
     }
 
     pub fn has_text(&self) -> bool {
@@ -125,13 +136,11 @@ impl Evidence {
 
     pub fn report(self, state: State, error: &str, stderr: &str) -> Report {
         let Limits { result_bytes, error_bytes, .. } = self.limits;
-        let is_answer = state == State::Completed && !self.latest.trim().is_empty();
-        let whole = if is_answer || self.latest.len() > result_bytes {
-            self.latest.clone()
-        } else {
-            self.all()
+        let (whole, cut): (_, fn(&str, usize) -> &str) = match state {
+            State::Completed => (self.answer.clone(), head),
+            _ if self.latest.len() > result_bytes => (self.latest.clone(), head),
+            _ => (self.all(), tail),
         };
-        let cut = if whole == self.latest { head } else { tail };
         let mut error = head(error, error_bytes).to_owned();
         if let Some(room) = error_bytes.checked_sub(error.len() + "\nstderr: ".len())
             && !stderr.trim().is_empty()

@@ -37,7 +37,9 @@ pub(super) struct Running {
 
 impl Running {
     pub fn spawn(command: Command, max_output_bytes: u64) -> io::Result<Self> {
-        let (tree, stdin, stdout, stderr) = Tree::piped(command)?;
+        let given = command.as_std().get_envs().filter_map(|(_, value)| value?.to_str());
+        let secrets = given.map(Into::into).collect();
+        let (tree, stdin, stdout, stderr) = Tree::piped(command, secrets)?;
         let lines = FramedRead::new(stdout, LinesCodec::new_with_max_length(MAX_LINE_BYTES));
         let (unsent, started) = (BytesMut::new(), Instant::now());
         Ok(Self {

@@ -54,8 +54,3 @@ impl<T: Into<String>> From<T> for Task {
         Self::new(text)
     }
 }
-
-/// Models fill in fields that they mean to leave out.
-pub(super) fn given(text: Option<String>) -> Option<String> {
-    text.filter(|text| !text.trim().is_empty())
-}

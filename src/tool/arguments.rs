@@ -230,3 +230,9 @@ pub(crate) fn time_limit(seconds: Option<f64>) -> Result<std::time::Duration, &'
         None => Ok(Duration::MAX),
     }
 }
+
+/// Models fill in fields that they mean to leave out.
+#[cfg(any(feature = "mcp", feature = "subagent"))]
+pub(crate) fn given(text: Option<String>) -> Option<String> {
+    text.filter(|text| !text.trim().is_empty())
+}

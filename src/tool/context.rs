@@ -64,6 +64,7 @@ impl fmt::Debug for Context {
 pub struct ToolContext {
     pub(crate) run: Context,
     pub(crate) call: Arc<ToolCall>,
+    pub(crate) inner: Option<Arc<ToolCall>>,
     pub(crate) progress: Arc<Progress>,
     pub(crate) position: usize,
 }
@@ -72,6 +73,11 @@ impl ToolContext {
     /// The call as the model wrote it.
     pub fn call(&self) -> &ToolCall {
         &self.call
+    }
+
+    /// What [`Tool::inner_call`](super::Tool::inner_call) gave, as the hooks have allowed it.
+    pub fn inner_call(&self) -> Option<&ToolCall> {
+        self.inner.as_deref()
     }
 
     /// Shows progress as an event, without waiting.
@@ -88,6 +94,7 @@ impl Default for ToolContext {
         Self {
             run: Context::default(),
             call: Arc::new(ToolCall::new("call", "tool", json!({}))),
+            inner: None,
             progress: Arc::new(Progress::new(0)),
             position: 0,
         }

@@ -16,7 +16,10 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde_json::Value;
 
+use crate::message::ToolCall;
 pub use access::{Access, ExecutionMode};
+#[cfg(any(feature = "mcp", feature = "subagent"))]
+pub(crate) use arguments::given;
 pub(crate) use arguments::parse;
 #[cfg(any(feature = "subagent", feature = "workspace"))]
 pub(crate) use arguments::time_limit;
@@ -65,6 +68,13 @@ pub trait Tool: Send + Sync + 'static {
         None
     }
 
+    /// The call that this one stands for, if the tool is a gateway to others, as `mcp` is.
+    ///
+    /// Hooks are asked about both. The tool must then do what [`ToolContext::inner_call`] says.
+    fn inner_call(&self, _arguments: &Value) -> Option<ToolCall> {
+        None
+    }
+
     /// Where it works, if it works on files.
     fn folders(&self) -> Option<Folders> {
         None
@@ -100,6 +110,10 @@ impl<T: Tool + ?Sized> Tool for Arc<T> {
 
     fn timeout(&self) -> Option<Duration> {
         (**self).timeout()
+    }
+
+    fn inner_call(&self, arguments: &Value) -> Option<ToolCall> {
+        (**self).inner_call(arguments)
     }
 
     fn folders(&self) -> Option<Folders> {

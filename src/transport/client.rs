@@ -54,7 +54,7 @@ impl HttpTransport {
 
     fn client(&self, uri: &Uri, upgrades: bool) -> Result<&Client, Error> {
         let client = if is_local(uri) {
-            self.0.local.get_or_init(|| build(Client::builder().no_proxy().tls_certs_only([])))
+            self.0.local.get_or_init(|| build(client_for(uri)))
         } else if upgrades {
             self.0.remote_http1.get_or_init(|| build(Client::builder().http1_only()))
         } else {
@@ -101,6 +101,11 @@ impl Transport for HttpTransport {
 fn build(builder: ClientBuilder) -> Result<Client, Error> {
     let built = builder.redirect(redirect::Policy::none()).build();
     built.map_err(|error| Error::config("could not set up the HTTP client").with_cause(error))
+}
+
+/// A server on this machine needs neither a proxy nor the trust store.
+pub(crate) fn client_for(uri: &Uri) -> ClientBuilder {
+    if is_local(uri) { Client::builder().no_proxy().tls_certs_only([]) } else { Client::builder() }
 }
 
 fn is_local(uri: &Uri) -> bool {

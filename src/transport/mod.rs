@@ -13,6 +13,8 @@ use tokio::io::{AsyncRead, AsyncWrite};
 pub use bytes::Bytes;
 #[cfg(feature = "http")]
 pub use client::HttpTransport;
+#[cfg(feature = "mcp")]
+pub(crate) use client::client_for;
 pub use http;
 #[cfg(feature = "http")]
 pub use reqwest;

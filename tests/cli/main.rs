@@ -1,6 +1,7 @@
 //! Drives the real binary against a scripted server on 127.0.0.1.
 #![cfg(unix)]
 
+mod mcp;
 mod one_shot;
 mod rpc;
 #[path = "../pi-files/shape.rs"]

@@ -38,7 +38,10 @@ pub struct Flags {
     /// brings all five job tools [default: read,grep,find,ls]
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     pub tools: Option<Vec<String>>,
-    /// Offer no tools but those that --tools names
+    /// Adds the mcp tool, with the servers in this file. May be repeated
+    #[arg(long, value_name = "FILE")]
+    pub mcp_config: Vec<std::path::PathBuf>,
+    /// Offer no tools but those of --tools and --mcp-config
     #[arg(long)]
     pub no_tools: bool,
     /// off, minimal, low, medium, high, xhigh or max

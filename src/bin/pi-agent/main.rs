@@ -56,11 +56,16 @@ async fn until_signalled(flags: &Flags) -> Result<ExitCode, BoxError> {
         subagent::serve(|brief| flags.child(brief), stdin(), stdout()).await?;
         return Ok(ExitCode::SUCCESS);
     }
+    let mcp = flags.mcp()?;
+    let (session, stop) = (flags.agent(mcp.as_ref()).await?.session(), CancellationToken::new());
     let signal = signal()?;
-    let (session, stop) = (flags.agent()?.session(), CancellationToken::new());
     let mut serving = pin!(async {
         let served = serve(flags, &session, &stop).await;
-        served.and(session.close().await.map_err(Into::into))
+        let closed = session.close().await;
+        if let Some(mcp) = &mcp {
+            mcp.shutdown().await;
+        }
+        served.and(closed.map_err(Into::into))
     });
     let code = tokio::select! {
         served = &mut serving => return served.map(|()| ExitCode::SUCCESS),

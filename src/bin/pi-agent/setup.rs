@@ -1,7 +1,9 @@
 //! The agent that the flags describe.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
+use pi_agent::mcp::{Mcp, McpBuilder};
 use pi_agent::resources::Resources;
 use pi_agent::subagent::{self, Brief, ChildProcess, Guard, Subagents};
 use pi_agent::workspace::Workspace;
@@ -14,7 +16,16 @@ const SYSTEM_PROMPT: &str = "You are a careful programmer working in the user's 
     plainly what you did not check.";
 
 impl Flags {
-    pub fn agent(&self) -> Result<Agent, BoxError> {
+    pub fn mcp(&self) -> Result<Option<Mcp>, Error> {
+        if self.mcp_config.is_empty() {
+            return Ok(None);
+        }
+        let mcp = self.mcp_config.iter().try_fold(Mcp::builder(), McpBuilder::config_file)?.build();
+        mcp.problems().for_each(|problem| crate::report("warning", problem));
+        Ok(Some(mcp))
+    }
+
+    pub async fn agent(&self, mcp: Option<&Mcp>) -> Result<Agent, BoxError> {
         let (cwd, resources) = (std::env::current_dir()?, self.resources()?);
         resources.problems().iter().for_each(|problem| crate::report("warning", problem));
 
@@ -26,6 +37,7 @@ impl Flags {
         let (names, mut tools) = (self.tool_names(), Vec::new());
         for &name in &names {
             match name {
+                "mcp" if mcp.is_some() => {}
                 "subagent" => tools.push(self.subagents(&resources)?.tool()),
                 "subagent_spawn" => tools.extend(self.subagents(&resources)?.job_tools()),
                 _ => tools.extend(
@@ -33,6 +45,12 @@ impl Flags {
                         .tools([name])
                         .map_err(|error| format!("{error}, subagent, subagent_spawn"))?,
                 ),
+            }
+        }
+        if let Some(mcp) = mcp {
+            tools.push(Arc::new(mcp.clone()));
+            for tool in mcp.direct_tools().await {
+                tools.extend(tool.inspect_err(|problem| crate::report("warning", problem)));
             }
         }
         if self.system_prompt.is_none() && names.iter().any(|name| name.starts_with("subagent")) {

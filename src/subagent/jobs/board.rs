@@ -43,8 +43,6 @@ pub(super) struct Job {
     max_requests: usize,
     /// The unanswered requests, and who made each.
     pub requests: Vec<(String, Side)>,
-    /// Cloned by each tool call that is waiting for the report.
-    pub awaited: Arc<()>,
     pub end: End,
 }
 
@@ -83,7 +81,6 @@ impl Table {
             letters,
             max_requests: limits.open_requests,
             requests: Vec::new(),
-            awaited: Arc::default(),
             end: End::default(),
         });
         Ok((id, started))
@@ -99,20 +96,28 @@ impl Table {
         self.jobs.iter_mut().find(|job| job.is_open(request)).ok_or_else(|| not_open(request))
     }
 
-    /// Returns the report that stands, and whether a tool call is waiting for it.
-    pub fn finish(&mut self, id: &str, mut report: Report, kept: usize) -> Option<(Report, bool)> {
+    /// Returns the report that stands.
+    pub fn finish(&mut self, id: &str, mut report: Report, kept: usize) -> Option<Report> {
         let mut job = self.jobs.remove(self.jobs.iter().position(|job| job.id == id)?);
         if job.stop.is_cancelled() && report.state != State::TimedOut {
             report.state = State::Cancelled;
         }
         job.requests.clear();
         job.end.get_or_init(|| (report.clone(), job.started.elapsed()));
-        let is_awaited = Arc::strong_count(&job.awaited) > 1;
         self.jobs.push(job);
         if self.jobs.iter().filter(|job| job.has_ended()).count() > kept {
             self.jobs.remove(self.jobs.iter().position(Job::has_ended)?);
         }
-        Some((report, is_awaited))
+        Some(report)
+    }
+
+    /// What a job has asked and had no response to.
+    pub fn unanswered(&mut self, id: &str) -> Vec<JobMessage> {
+        let open = self.job(id).map(|job| job.requests.clone()).unwrap_or_default();
+        let sent = |(request, _): &(String, Side)| {
+            self.messages.iter().find(|(_, it)| it.request == *request).map(|(_, it)| it.clone())
+        };
+        open.iter().filter_map(sent).collect()
     }
 
     pub fn post(&mut self, message: JobMessage) {

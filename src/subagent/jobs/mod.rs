@@ -3,6 +3,7 @@
 mod board;
 mod tools;
 
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,10 +21,14 @@ use crate::{Context, Error, Notifier, Session, Value, json};
 use board::{Board, Job, Side};
 pub(super) use tools::tools;
 
+const COMPLETION: &str = "subagent_completion";
 /// Far more than a job that behaves can have unread.
 const MAX_UNREAD_LETTERS: usize = 1024;
+/// A request that is open at two looks in a row is sent once more.
+const BETWEEN_LOOKS: Duration = Duration::from_secs(20);
 
-/// A session's background jobs. They are cancelled when the session is closed, reset or dropped.
+/// A handle to a session and its background jobs, which are cancelled when the session is closed or
+/// reset, or its last handle is dropped.
 ///
 /// Each job's messages and its end also reach the session's model, as [notices](Notifier).
 #[derive(Clone)]
@@ -96,11 +101,18 @@ impl Jobs {
         let job = id.clone();
         tokio::spawn(async move {
             let relay = |event| relay(&event, &job, &board, &notifier, limits.message_bytes);
-            let report = delegation.run(stop, unread, relay).await;
+            let report = tokio::select! {
+            report = delegation.run(stop, unread, relay) => report,
+            never = remind(&job, &board, &notifier) => never,
+            };
             // Under the lock, so that no wait can return before the notice is queued.
             board.change(|table| {
-                if let Some((report, is_awaited)) = table.finish(&job, report, limits.kept_jobs) {
-                    notifier.finish(completion(&job, &report, is_awaited));
+                if let Some(report) = table.finish(&job, report, limits.kept_jobs) {
+                    notifier.finish(completion(
+                        &job,
+                        &report,
+                        format!("A job has ended. {}", shown(&job, &report)),
+                    ));
                 }
             });
         });
@@ -180,6 +192,24 @@ fn relay(event: &Value, id: &str, board: &Board, notifier: &Notifier, max_bytes:
     });
 }
 
+/// A model that answers in prose, or just waits again, would leave both sides waiting for ever.
+async fn remind(id: &str, board: &Board, notifier: &Notifier) -> Report {
+    let mut looks = HashMap::new();
+    loop {
+        tokio::time::sleep(BETWEEN_LOOKS).await;
+        board.change(|table| {
+            for message in table.unanswered(id) {
+                let seen =
+                    looks.entry(message.request.clone()).and_modify(|it| *it += 1).or_insert(1);
+                let reminder = notice(&message).with_text("This request is still unanswered.");
+                if *seen == 2 && notifier.send(reminder).is_ok() {
+                    table.post(message);
+                }
+            }
+        });
+    }
+}
+
 fn notice(JobMessage { job, request, is_request, text }: &JobMessage) -> CustomMessage {
     let (kind, lead) = match is_request {
         true => (
@@ -193,17 +223,10 @@ fn notice(JobMessage { job, request, is_request, text }: &JobMessage) -> CustomM
         .with_text(format!("{lead} {WARNING}\n\n{text}"))
 }
 
-/// A model that is waiting for the report is not sent it twice.
-fn completion(job: &str, report: &Report, is_awaited: bool) -> CustomMessage {
+fn completion(job: &str, report: &Report, text: String) -> CustomMessage {
     let mut details = report::details(report);
     details["jobId"] = json!(job);
-    let text = match is_awaited {
-        true => {
-            format!("Job {job} has ended as {}. `subagent_wait` returns its report.", report.state)
-        }
-        false => format!("A job has ended. {}", shown(job, report)),
-    };
-    let mut message = CustomMessage::new("subagent_completion", details).with_text(text);
+    let mut message = CustomMessage::new(COMPLETION, details).with_text(text);
     message.usage = Some(Box::new(report.usage));
     message
 }

@@ -7,13 +7,14 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::{Jobs, Waited, shown};
+use super::{COMPLETION, Jobs, Waited, completion, shown};
 use crate::message::millis;
-use crate::subagent::task::given;
-use crate::subagent::{State, Subagents, Task, session_of};
+use crate::subagent::{Report, State, Subagents, Task, session_of};
 use crate::sync::lock;
-use crate::tool::time_limit;
-use crate::{Thinking, Tool, ToolContext, ToolError, ToolOutput, Value, json, tool_fn};
+use crate::tool::{given, time_limit};
+use crate::{
+    Message, Session, Thinking, Tool, ToolContext, ToolError, ToolOutput, Value, json, tool_fn,
+};
 
 type Answer = Result<ToolOutput, ToolError>;
 
@@ -102,8 +103,7 @@ struct Wait {
 }
 
 async fn wait(jobs: Jobs, Wait { job_id, timeout }: Wait, cx: ToolContext) -> Answer {
-    let (_awaited, had_ended) =
-        lock(&jobs.board.table).job(&job_id).map(|job| (job.awaited.clone(), job.has_ended()))?;
+    let had_ended = lock(&jobs.board.table).job(&job_id)?.has_ended();
     let waited =
         cx.cancellation().run_until_cancelled(jobs.wait(&job_id, Some(time_limit(timeout)?)));
     let early =
@@ -112,12 +112,25 @@ async fn wait(jobs: Jobs, Wait { job_id, timeout }: Wait, cx: ToolContext) -> An
         Waited::Messages(_) => early("subagent_message"),
         Waited::TimedOut => early("timeout"),
         Waited::Ended(report) => {
+            shorten_completion(&jobs.session, &job_id, &report);
             let mut output = answer(json!({ "jobId": job_id, "state": report.state }));
             output.content.push(crate::Content::text(shown(&job_id, &report)));
             output.is_error = report.state == State::Cancelled && !had_ended;
             output
         }
     })
+}
+
+/// The model is not sent the report a second time along with this result.
+fn shorten_completion(session: &Session, job: &str, report: &Report) {
+    let is_it = |message: &Message| matches!(message, Message::Custom(it) if it.kind == COMPLETION && it.details["jobId"] == job);
+    if let Ok(notifier) = session.notifier()
+        && session.withdraw_notice(is_it).is_some()
+    {
+        let text =
+            format!("Job {job} has ended as {}. `subagent_wait` returns its report.", report.state);
+        notifier.finish(completion(job, report, text));
+    }
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -92,3 +92,29 @@ async fn a_child_shows_no_task_or_key_and_dies_with_its_parent() {
         eventually(|| is_gone(&shell) && is_gone(&child)).await;
     }
 }
+
+#[test]
+fn later_runs_hide_no_failure_and_share_the_turn_limit() {
+    let slow =
+        script(json!([calls("bash", json!({ "command": "sleep 0.3" })), { "say": "late news" }]));
+    let spawn = calls("subagent_spawn", json!({ "task": slow, "tools": ["bash"] }));
+    let rig = Rig::answering(|request| match request.to_string() {
+        all if all.contains("FAIL")
+            && request["messages"].as_array()?.last()?["role"] == "tool" =>
+        {
+            Some(Response::failure(400))
+        }
+        _ => play(request),
+    });
+    let ran = rig
+        .run(&["--tools", "bash,subagent_spawn", &script(json!([spawn, { "say": "FAIL" }]))], "");
+    assert!(
+        ran.code == Some(1) && ran.out == "FAIL\n" && ran.err.contains("went wrong"),
+        "{ran:?}"
+    );
+
+    let endless =
+        script(json!([spawn, { "say": "a" }, spawn, { "say": "b" }, spawn, { "say": "c" }]));
+    let ran = rig.run(&["--tools", "bash,subagent_spawn", "--max-turns", "3", &endless], "");
+    assert!(ran.code == Some(1) && ran.err.contains("turns"), "{ran:?}");
+}

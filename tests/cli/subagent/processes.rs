@@ -142,3 +142,13 @@ async fn a_missing_program_is_named() {
     let host = Host::new(false).with(|it| it.in_processes(ChildProcess::new("/no/such/agent")));
     assert_has(host.session().1.spawn("x").unwrap_err(), "could not start /no/such/agent");
 }
+
+#[tokio::test]
+async fn a_budget_around_a_definitions_model_is_a_guard_too() {
+    let (host, other) = (Host::new(true), Definition::new("other", "d").with_model("other"));
+    let endpoint = host.endpoint();
+    let host = host.with(|it| {
+        it.define([other]).models(move |_| Ok(Budget::tokens(1).wrap(endpoint.clone())))
+    });
+    assert_has(host.session().1.spawn(Task::new("x").agent("other")).unwrap_err(), "Guard::Budget");
+}

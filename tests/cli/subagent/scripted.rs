@@ -136,3 +136,72 @@ async fn a_fast_childs_deltas_are_joined_and_none_is_lost() {
     }
     assert!(pieces.concat() == words && (90..110).contains(&pieces.len()), "{}", pieces.len());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_request_during_the_final_answer_does_not_cost_the_report() {
+    let model =
+        ScriptedProvider::new([Reply::text("The report.").latency(HOUR), "Fine, thanks.".into()]);
+    let jobs = Subagents::new().jobs(&Agent::builder(model).build().unwrap().session());
+    let job = jobs.spawn("x").unwrap();
+    tokio::time::sleep(HOUR / 2).await;
+    jobs.request(&job, "How is it going?").unwrap();
+    let Waited::Ended(report) = jobs.wait(&job, None).await.unwrap() else { panic!() };
+    assert_eq!(report.text, "The report.\n\nFine, thanks.");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unanswered_request_is_sent_once_more() {
+    let ask = Reply::call("subagent_send", json!({ "message": "Which?" }));
+    let model = ScriptedProvider::new([ask, Reply::text("x").latency(HOUR * 9)]);
+    let session = Agent::builder(model).build().unwrap().session();
+    let jobs = Subagents::new().jobs(&session);
+    let job = jobs.spawn("x").unwrap();
+    let first = jobs.wait(&job, Some(HOUR)).await.unwrap();
+    assert_eq!(jobs.wait(&job, Some(HOUR)).await.unwrap(), first);
+    assert_eq!(jobs.wait(&job, Some(HOUR)).await.unwrap(), Waited::TimedOut);
+    assert_has(session.queued().notices[1].text(), "still unanswered");
+
+    session.abort();
+    assert!(tokio::time::timeout(HOUR, session.noticed()).await.is_err(), "the abort stands");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_report_that_came_just_before_the_wait_is_shown_once() {
+    let subagents = Subagents::new();
+    let session =
+        Agent::builder(model(Reply::new())).tools(subagents.job_tools()).build().unwrap().session();
+    let wait = Reply::call(
+        "subagent_wait",
+        json!({ "jobId": subagents.jobs(&session).spawn("1").unwrap() }),
+    );
+    session.set_provider(model(wait.latency(HOUR * 2))).unwrap();
+    let messages = session.prompt("go").await.unwrap().messages;
+    assert!(messages[2].text().contains("slept") && !messages[3].text().contains("slept"));
+    assert_has(messages[3].text(), "has ended as completed");
+}
+
+#[test]
+fn a_definitions_tools_are_never_more_than_its_author_meant() {
+    let folder = tempfile::tempdir().unwrap();
+    let read = |front: &str| {
+        let path = folder.path().join("a.md");
+        std::fs::write(&path, format!("---\ndescription: d\n{front}\n---\n")).unwrap();
+        Definition::from_file(path)
+    };
+    for front in [
+        "tools: read, find",
+        "Tools: [read, \"Glob\"] # enough",
+        "tools:\n- read\n- find",
+        "tools:\n  * read\n  * find",
+        "allowed-tools: read find Bash(git * main)",
+        "tools: read, find (no bash or write)",
+    ] {
+        assert_eq!(read(front).unwrap().tools.unwrap(), ["read", "find"], "{front}");
+    }
+    let open =
+        read("tools: all\ndisallowedTools: Bash(rm:*), write\nmodel: Inherit\nthinkingLevel: Low")
+            .unwrap();
+    assert_eq!((open.tools, open.model, open.thinking), (None, None, Some(Thinking::Low)));
+    assert_eq!(open.denied_tools, ["Bash", "write"]);
+    assert_has(read("  tools: read").unwrap_err(), "indented");
+}

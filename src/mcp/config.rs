@@ -1,0 +1,150 @@
+//! Config files, as the other clients write them.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use regex::{Captures, Regex};
+use serde::Deserialize;
+
+use super::{OAuth, Server};
+use crate::{Error, Value, json};
+
+/// Where clients keep their servers. The last is a file that has nothing else.
+const TABLES: [&str; 7] =
+    ["/mcpServers", "/mcp-servers", "/servers", "/mcp/servers", "/context_servers", "/mcp", ""];
+
+/// `${VAR}`, `${env:VAR}`, `${VAR:-default}`, `{env:VAR}` and `$env:VAR`.
+static VARIABLE: LazyLock<Result<Regex, regex::Error>> = LazyLock::new(|| {
+    Regex::new(r"(?:\$\{(?:env:)?|\{env:)([\w:.-]+?)(?::-([^}]*))?\}|\$env:(\w+)")
+});
+
+pub(super) fn parse(text: &str) -> Result<Vec<(String, Server)>, Error> {
+    let file: Value = jsonc_parser::parse_to_serde_value(text, &Default::default())
+        .map_err(|cause| Error::config("it is not valid JSON").with_cause(cause.to_string()))?;
+    let is_entry = |entry: &Value| ["command", "url"].iter().any(|key| entry.get(key).is_some());
+    let table = TABLES.iter().find_map(|&at| {
+        file.pointer(at)?.as_object().filter(|table| !at.is_empty() || table.values().any(is_entry))
+    });
+    let table = table.ok_or_else(|| Error::config("it has no `mcpServers` object"))?;
+    let is_on = |entry: &Value| entry["disabled"] != true && entry["enabled"] != false;
+    let entries =
+        table.iter().filter(|(name, entry)| is_on(entry) && !name.starts_with(['$', '/']));
+    let server = |entry| {
+        let read = Entry { json: entry, expanded: Vec::new() }.read();
+        read.unwrap_or_else(|problem| Server { problem: Some(problem), ..Server::default() })
+    };
+    Ok(entries.map(|(name, entry)| (name.clone(), server(entry))).collect())
+}
+
+/// Reads only the fields that we use, so that another client's cannot spoil an entry.
+struct Entry<'a> {
+    json: &'a Value,
+    expanded: Vec<String>,
+}
+
+impl Entry<'_> {
+    fn read(mut self) -> Result<Server, String> {
+        if !matches!(self.json["approveTools"], Value::Null | Value::Bool(false)) {
+            return Err("`approveTools` would be ignored; ask for approval in a hook".into());
+        }
+        let mut command = match self.json["command"] {
+            Value::Array(_) => self.field(&["command"])?.unwrap_or_default(),
+            _ => self.field(&["command"])?.map(words).unwrap_or_default(),
+        };
+        command.extend(self.field::<Vec<String>>(&["args"])?.unwrap_or_default());
+        let url: Option<String> = self.field(&["httpUrl", "url", "serverUrl"])?;
+        if command.is_empty() == url.is_none() {
+            return Err("its entry needs either a `command` or a `url`".into());
+        }
+        let mut headers: BTreeMap<_, _> = self.field(&["headers"])?.unwrap_or_default();
+        let named = self.field::<String>(&["bearerTokenEnv"])?;
+        let named = named.map(|name| self.expand(&format!("${{{name}}}"))).transpose()?;
+        if let Some(token) = self.field(&["bearerToken"])?.or(named) {
+            headers.insert("Authorization".into(), format!("Bearer {token}"));
+        }
+        let oauth = match ["oauth", "auth"].map(|key| (key, &self.json[key])) {
+            [(_, Value::Bool(false)), _] | [_, (_, Value::Bool(false))] => None,
+            [(key, Value::Object(_)), _] | [_, (key, Value::Object(_))] => self.field(&[key])?,
+            _ => Some(OAuth::default()),
+        };
+        Ok(Server {
+            env: self.field(&["env", "environment"])?.unwrap_or_default(),
+            cwd: self.field(&["cwd"])?.map(|cwd: String| at_home(&cwd).into()),
+            call_timeout: self.json["requestTimeoutMs"]
+                .as_u64()
+                .filter(|ms| *ms > 0)
+                .map(Duration::from_millis),
+            included: self.field(&["includeTools", "enabledTools"])?,
+            excluded: self.field(&["excludeTools", "disabledTools"])?.unwrap_or_default(),
+            direct: match self.json["directTools"] {
+                Value::Bool(true) => vec!["*".into()],
+                Value::Array(_) => self.field(&["directTools"])?.unwrap_or_default(),
+                _ => Vec::new(),
+            },
+            is_old_sse: self.json["type"] == "sse",
+            oauth: oauth.filter(|_| url.is_some()),
+            url: url.map(|url| url.trim().into()),
+            command,
+            headers,
+            expanded: self.expanded,
+            problem: None,
+        })
+    }
+
+    /// The first of these fields that it has, with every scalar as expanded text.
+    fn field<T: for<'de> Deserialize<'de>>(&mut self, keys: &[&str]) -> Result<Option<T>, String> {
+        let Some(key) = keys.iter().find(|key| !self.json[key].is_null()) else { return Ok(None) };
+        // The parser's own message would quote the value, which may be a secret.
+        let value = serde_json::from_value(self.texts(&self.json[key])?);
+        value.map_err(|_| format!("`{key}` in its entry has the wrong form"))
+    }
+
+    fn texts(&mut self, value: &Value) -> Result<Value, String> {
+        Ok(match value {
+            Value::String(text) => json!(self.expand(text)?),
+            Value::Array(items) => {
+                items.iter().map(|it| self.texts(it)).collect::<Result<_, _>>()?
+            }
+            Value::Object(fields) => {
+                let fields = fields.iter().filter(|(_, value)| !value.is_null());
+                fields.map(|(key, it)| Ok((key, self.texts(it)?))).collect::<Result<_, String>>()?
+            }
+            scalar => json!(scalar.to_string()),
+        })
+    }
+
+    fn expand(&mut self, text: &str) -> Result<String, String> {
+        let (pattern, mut unset) = (VARIABLE.as_ref().map_err(|error| error.to_string())?, None);
+        let text = pattern.replace_all(text, |found: &Captures<'_>| {
+            let name = found.get(1).or(found.get(3)).map_or("", |name| name.as_str());
+            let value =
+                std::env::var(name).ok().filter(|it| !it.is_empty() || found.get(2).is_none());
+            self.expanded
+                .extend(value.clone().filter(|it| !std::path::Path::new(it).is_absolute()));
+            let folder = match name {
+                "workspaceFolder" => std::env::current_dir().ok(),
+                "userHome" => std::env::home_dir(),
+                _ => None,
+            };
+            let value = value.or(folder.map(|folder| folder.display().to_string()));
+            value
+                .or(found.get(2).map(|default| default.as_str().into()))
+                .unwrap_or_else(|| unset.insert(name.to_owned()).clone())
+        });
+        unset.map_or(Ok(text.into()), |name| Err(format!("the variable `{name}` is not set")))
+    }
+}
+
+/// Some clients take a whole command line as `command`.
+fn words(command: String) -> Vec<String> {
+    match at_home(command.trim()) {
+        path if std::path::Path::new(&path).exists() => vec![path],
+        line => line.split_whitespace().map(Into::into).collect(),
+    }
+}
+
+fn at_home(path: &str) -> String {
+    let joined = path.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest)));
+    joined.map_or(path.into(), |path| path.display().to_string())
+}

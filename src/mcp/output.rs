@@ -1,0 +1,174 @@
+//! Calls and reads, and what the model is shown of their results.
+
+use rmcp::ServiceError;
+use rmcp::model::{
+    CallToolRequest, CallToolRequestParams, CallToolResult, ClientRequest, ContentBlock,
+    ReadResourceRequest, ReadResourceRequestParams, ResourceContents, ServerResult,
+};
+
+use super::connection::Lease;
+use super::link::{Link, MAX_PAGES};
+use crate::{Content, Error, ErrorKind, ToolContext, ToolOutput, Value, json};
+
+/// What every provider takes. Another image would make it refuse the conversation from then on.
+const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
+const MAX_IMAGE_BYTES: usize = 5 << 20;
+
+impl Link {
+    pub async fn call(
+        &self,
+        tool: &str,
+        arguments: &Value,
+        cx: &ToolContext,
+    ) -> Result<ToolOutput, Error> {
+        let result = self.run(|lease, catalog| async move {
+            catalog.find(tool)?.check(arguments)?;
+            let mut call = CallToolRequestParams::new(tool.to_owned());
+            call.arguments = arguments.as_object().cloned();
+            self.ask(lease, ClientRequest::CallToolRequest(CallToolRequest::new(call)), cx).await
+        });
+        let result = match result.await? {
+            ServerResult::CallToolResult(result) => result,
+            // Such as a result without any content.
+            other => serde_json::from_value::<CallToolResult>(json!(other)).unwrap_or_default(),
+        };
+        let mut content: Vec<_> = result.content.into_iter().map(block).collect();
+        let mut details = json!({ "server": self.name, "tool": tool });
+        if let Some(structured) = result.structured_content {
+            let text = self.without_tokens(structured.to_string());
+            if !content.iter().filter_map(Content::as_text).any(|shown| repeats(shown, &structured))
+            {
+                content.push(Content::text(&text));
+            }
+            details["structuredContent"] = serde_json::from_str(&text).unwrap_or_default();
+        }
+        let mut output = self.scrubbed(content).with_details(details);
+        output.is_error = result.is_error == Some(true);
+        Ok(output)
+    }
+
+    pub async fn read(&self, uri: &str, cx: &ToolContext) -> Result<ToolOutput, Error> {
+        let request = ReadResourceRequest::new(ReadResourceRequestParams::new(uri));
+        let request = || ClientRequest::ReadResourceRequest(request.clone());
+        match self.run(|lease, _| self.ask(lease, request(), cx)).await? {
+            ServerResult::ReadResourceResult(it) => {
+                Ok(self.scrubbed(it.contents.into_iter().map(resource)))
+            }
+            _ => Err(self.error(ErrorKind::Protocol, "its answer is not a resource")),
+        }
+    }
+
+    /// A line for each resource and template.
+    pub async fn resources(&self) -> Result<Vec<String>, Error> {
+        let line = |uri: String, name: String, about: Option<String>| {
+            self.without_tokens(format!("{uri} ({name}) {:.200}", about.unwrap_or_default()))
+        };
+        self.run(|lease, _| async move {
+            let (peer, timeout) = (&lease.peer, self.settings.startup_timeout);
+            let both = async {
+                let plain =
+                    peer.list_all_resources_with_max_pages(MAX_PAGES).await?.items.into_iter();
+                let templates = peer.list_all_resource_templates_with_max_pages(MAX_PAGES).await;
+                let templates = templates.into_iter().flat_map(|all| all.items);
+                let templates = templates.map(|it| line(it.uri_template, it.name, it.description));
+                Ok(plain.map(|it| line(it.uri, it.name, it.description)).chain(templates).collect())
+            };
+            match tokio::time::timeout(timeout, both)
+                .await
+                .unwrap_or(Err(ServiceError::Timeout { timeout }))
+            {
+                Ok(lines) => Ok(lines),
+                Err(error) => Err(self.explain(&lease, error).await),
+            }
+        })
+        .await
+    }
+
+    async fn ask(
+        &self,
+        lease: Lease,
+        request: ClientRequest,
+        cx: &ToolContext,
+    ) -> Result<ServerResult, Error> {
+        let patience = self.server.call_timeout.unwrap_or(self.settings.call_timeout);
+        match lease.request(request, cx, patience).await {
+            Ok(result) => Ok(result),
+            Err(error) => Err(Box::pin(self.explain(&lease, error)).await),
+        }
+    }
+
+    fn scrubbed(&self, content: impl IntoIterator<Item = Content>) -> ToolOutput {
+        let scrub = |content| match content {
+            Content::Text { text } => Content::text(self.without_tokens(text)),
+            image => image,
+        };
+        content.into_iter().map(scrub).collect::<Vec<_>>().into()
+    }
+}
+
+/// What the model is shown for an outcome, with no more than `limit` bytes of text.
+pub(super) fn shown(outcome: Result<ToolOutput, Error>, limit: usize) -> ToolOutput {
+    let mut output = outcome.unwrap_or_else(|error| match error.kind() {
+        ErrorKind::Auth => ToolOutput::error(format!(
+            "auth_required: {error}. Call `mcp` with the action `auth` and that server."
+        ))
+        .with_details(json!({ "error": "auth_required" })),
+        _ => ToolOutput::error(error.to_string()),
+    });
+    let (total, mut room) =
+        (output.content.iter().filter_map(Content::as_text).map(str::len).sum::<usize>(), limit);
+    if total > limit {
+        output.content.retain_mut(|content| {
+            let Content::Text { text } = content else { return true };
+            let kept = text.floor_char_boundary(room);
+            room = room.saturating_sub(text.len());
+            *text = text[..kept].into();
+            kept > 0
+        });
+        let note = format!(
+            "[Truncated: the output has {total} bytes, and the limit is {limit}. Ask for less.]"
+        );
+        output.content.push(Content::text(note));
+    }
+    output
+}
+
+/// Servers are asked to repeat structured content as text, and many wrap their text as one field.
+fn repeats(text: &str, structured: &Value) -> bool {
+    let fields = structured.as_object().filter(|fields| fields.len() == 1);
+    fields.is_some_and(|fields| fields.values().all(|value| value == text))
+        || serde_json::from_str::<Value>(text).is_ok_and(|parsed| parsed == *structured)
+}
+
+fn block(block: ContentBlock) -> Content {
+    match block {
+        ContentBlock::Text(it) => Content::text(it.text),
+        ContentBlock::Image(it) => binary(it.data, it.mime_type),
+        ContentBlock::Audio(it) => binary(it.data, it.mime_type),
+        ContentBlock::Resource(it) => resource(it.resource),
+        other => Content::text(json!(other).to_string()),
+    }
+}
+
+fn resource(contents: ResourceContents) -> Content {
+    match contents {
+        ResourceContents::TextResourceContents { text, .. } => Content::text(text),
+        ResourceContents::BlobResourceContents { blob, mime_type, .. } => {
+            binary(blob, mime_type.unwrap_or_default())
+        }
+        other => Content::text(json!(other).to_string()),
+    }
+}
+
+fn binary(base64: String, kind: String) -> Content {
+    use base64::prelude::{BASE64_STANDARD, Engine};
+    let is_image = IMAGE_TYPES.contains(&&*kind) && base64.len() <= MAX_IMAGE_BYTES;
+    match BASE64_STANDARD.decode(&base64) {
+        Ok(bytes) if is_image && !bytes.is_empty() => Content::image(base64, kind),
+        Ok(bytes) if kind.starts_with("text/") => Content::text(String::from_utf8_lossy(&bytes)),
+        Ok(bytes) => {
+            Content::text(format!("[{} bytes of {kind:.100}, which cannot be shown]", bytes.len()))
+        }
+        Err(_) => Content::text(format!("[{kind:.100} that is not valid base64]")),
+    }
+}

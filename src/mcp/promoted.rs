@@ -1,0 +1,70 @@
+//! MCP tools as ordinary ones.
+
+use std::sync::Arc;
+
+use super::catalog::{RemoteTool, is_among};
+use super::link::Link;
+use super::output::shown;
+use crate::message::Target;
+use crate::tool::{MAX_NAME_LEN, is_name_char};
+use crate::{
+    Error, Tool, ToolCall, ToolContext, ToolError, ToolOutput, ToolSpec, Value, async_trait,
+};
+
+struct Promoted {
+    link: Arc<Link>,
+    tool: String,
+    spec: ToolSpec,
+}
+
+pub(super) fn tool(link: &Arc<Link>, tool: &RemoteTool) -> Result<Arc<dyn Tool>, Error> {
+    let name = tool.name.chars().map(|c| if is_name_char(c) { c } else { '_' }).take(MAX_NAME_LEN);
+    let spec = ToolSpec::new(
+        name.collect::<String>(),
+        &tool.listed.description,
+        tool.listed.schema.clone(),
+    );
+    spec.check()?;
+    Ok(Arc::new(Promoted { link: link.clone(), tool: tool.listed.name.clone(), spec }))
+}
+
+pub(super) async fn direct(link: &Arc<Link>) -> Vec<Result<Arc<dyn Tool>, Error>> {
+    if link.server.direct.is_empty() {
+        return Vec::new();
+    }
+    match link.catalog().await {
+        Ok(all) => all
+            .tools()
+            .iter()
+            .filter(|it| is_among(&link.server.direct, it))
+            .map(|it| tool(link, it))
+            .collect(),
+        Err(error) => vec![Err(error)],
+    }
+}
+
+/// The call as hooks see it, whether or not its tool is promoted.
+pub(super) fn inner_call(link: &Link, tool: &str, arguments: Value) -> ToolCall {
+    let mut call = ToolCall::new("", format!("{}_{tool}", link.name), arguments);
+    call.target = Some(Box::new(Target { server: link.name.clone(), tool: tool.into() }));
+    call
+}
+
+#[async_trait]
+impl Tool for Promoted {
+    fn spec(&self) -> ToolSpec {
+        self.spec.clone()
+    }
+
+    fn inner_call(&self, arguments: &Value) -> Option<ToolCall> {
+        Some(inner_call(&self.link, &self.tool, arguments.clone()))
+    }
+
+    async fn call(&self, arguments: Value, cx: ToolContext) -> Result<ToolOutput, ToolError> {
+        let arguments = cx.inner_call().map_or(&arguments, |call| &call.arguments);
+        Ok(shown(
+            self.link.call(&self.tool, arguments, &cx).await,
+            self.link.settings.max_output_bytes,
+        ))
+    }
+}

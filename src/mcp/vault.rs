@@ -1,0 +1,139 @@
+//! One server's secrets, in the host's store, as rmcp wants to see them.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+
+use rmcp::transport::auth::{
+    AuthError, CredentialRefreshGuard, CredentialStore, StateStore, StoredAuthorizationState,
+    StoredCredentials,
+};
+use serde::{Deserialize, Serialize};
+
+use super::TokenStore;
+use crate::process::redact;
+use crate::sync::lock;
+use crate::{async_trait, json};
+
+/// A call that began before a refresh may still echo the token before.
+const TOKENS_REMEMBERED: usize = 12;
+
+/// What is stored. A sign-in under way is too, so that another process can finish it.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Record {
+    pub credentials: Option<StoredCredentials>,
+    /// That of a client which we registered.
+    pub client_secret: Option<String>,
+    /// It says where the authorization server is.
+    pub challenge: Option<String>,
+    pub pending: Option<StoredAuthorizationState>,
+    /// The id and secret of the client that began the pending sign-in.
+    pub pending_client: (String, Option<String>),
+}
+
+#[derive(Clone)]
+pub(super) struct Vault(Arc<Inner>);
+
+struct Inner {
+    key: String,
+    store: Option<Arc<dyn TokenStore>>,
+    /// Held from a change's load to its save.
+    turn: tokio::sync::Mutex<()>,
+    record: Mutex<Record>,
+    tokens: Mutex<VecDeque<String>>,
+}
+
+impl Vault {
+    pub fn new(key: String, store: Option<Arc<dyn TokenStore>>) -> Self {
+        let (turn, record, tokens) = Default::default();
+        Self(Arc::new(Inner { key, store, turn, record, tokens }))
+    }
+
+    /// As it was last read or written.
+    pub fn record(&self) -> Record {
+        lock(&self.0.record).clone()
+    }
+
+    pub async fn reload(&self) -> Result<Record, AuthError> {
+        let _turn = self.0.turn.lock().await;
+        self.read().await.map(|record| self.remember(record))
+    }
+
+    pub async fn change(&self, change: impl FnOnce(&mut Record)) -> Result<(), AuthError> {
+        let _turn = self.0.turn.lock().await;
+        let mut record = self.read().await?;
+        change(&mut record);
+        let text = json!(self.remember(record)).to_string();
+        let Some(store) = &self.0.store else { return Ok(()) };
+        store.save(&self.0.key, &text).await.map_err(failed)
+    }
+
+    pub fn redact(&self, text: String) -> String {
+        redact(text, &*lock(&self.0.tokens))
+    }
+
+    /// A damaged record costs a sign-in, which replaces it.
+    async fn read(&self) -> Result<Record, AuthError> {
+        let Some(store) = &self.0.store else { return Ok(self.record()) };
+        let text = store.load(&self.0.key).await.map_err(failed)?;
+        Ok(text.and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default())
+    }
+
+    fn remember(&self, record: Record) -> Record {
+        let response = json!(record.credentials.as_ref().map(|it| &it.token_response));
+        let new = ["access_token", "refresh_token"].map(|name| response[name].as_str());
+        let mut tokens = lock(&self.0.tokens);
+        for token in new.into_iter().chain([record.client_secret.as_deref()]).flatten() {
+            tokens.retain(|known| known != token);
+            tokens.push_front(token.into());
+        }
+        tokens.truncate(TOKENS_REMEMBERED);
+        lock(&self.0.record).clone_from(&record);
+        record
+    }
+}
+
+fn failed(cause: crate::BoxError) -> AuthError {
+    AuthError::CredentialStoreError(cause.to_string())
+}
+
+#[async_trait]
+impl CredentialStore for Vault {
+    async fn load(&self) -> Result<Option<StoredCredentials>, AuthError> {
+        Ok(lock(&self.0.record).credentials.clone())
+    }
+
+    async fn save(&self, credentials: StoredCredentials) -> Result<(), AuthError> {
+        self.change(|record| {
+            if record.pending_client.0 == credentials.client_id {
+                record.client_secret.clone_from(&record.pending_client.1);
+            }
+            record.credentials = Some(credentials);
+        })
+        .await
+    }
+
+    async fn clear(&self) -> Result<(), AuthError> {
+        self.change(|record| record.credentials = None).await
+    }
+
+    /// Another process may have used up the refresh token that we know.
+    async fn acquire_refresh_guard(&self) -> Result<Option<CredentialRefreshGuard>, AuthError> {
+        self.reload().await.map(|_| None)
+    }
+}
+
+#[async_trait]
+impl StateStore for Vault {
+    async fn save(&self, _: &str, state: StoredAuthorizationState) -> Result<(), AuthError> {
+        self.change(|record| record.pending = Some(state)).await
+    }
+
+    async fn load(&self, state: &str) -> Result<Option<StoredAuthorizationState>, AuthError> {
+        Ok(self.record().pending.filter(|pending| pending.csrf_token == state))
+    }
+
+    async fn delete(&self, _: &str) -> Result<(), AuthError> {
+        self.change(|record| record.pending = None).await
+    }
+}

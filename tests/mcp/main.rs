@@ -1,0 +1,10 @@
+//! The `mcp` tool against servers on 127.0.0.1 and child processes.
+#![cfg(unix)]
+
+mod config;
+mod oauth;
+mod outside;
+mod server;
+mod stdio;
+mod support;
+mod tool;
