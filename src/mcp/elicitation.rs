@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
-use rmcp::model::{ClientConfig, ElicitRequestParams, ElicitResult, ElicitationAction};
+use rmcp::model::{
+    ClientConfig, ElicitRequestParams, ElicitResult, ElicitationAction, ProtocolVersion,
+};
 use rmcp::service::RequestContext;
 use rmcp::{ClientHandler, ErrorData, RoleClient};
 
@@ -36,9 +38,9 @@ impl ClientHandler for Client {
         let mut info = ClientConfig::default();
         info.client_info.name = env!("CARGO_PKG_NAME").into();
         info.client_info.version = env!("CARGO_PKG_VERSION").into();
-        if self.elicit.is_some() {
-            info.capabilities.elicitation = serde_json::from_value(json!({ "form": {} })).ok();
-        }
+        info.protocol_version = ProtocolVersion::LATEST_WITH_INITIALIZE;
+        // Also without a handler, so that a form is declined and not an error.
+        info.capabilities.elicitation = serde_json::from_value(json!({ "form": {} })).ok();
         info
     }
 

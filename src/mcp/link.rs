@@ -13,7 +13,8 @@ use tokio::time::{Instant, timeout};
 
 use super::catalog::{self, Catalog, Listed};
 use super::connection::{Connection, Lease, Unopened};
-use super::oauth::{self, Auth};
+use super::discovery::{HttpError, challenge_in};
+use super::oauth::Auth;
 use super::tap::Signals;
 use super::tokens::{file_for, write_private};
 use super::{Server, Settings, dial};
@@ -140,6 +141,12 @@ impl Link {
             ServiceError::Cancelled { .. } => {
                 self.error(ErrorKind::Aborted, "the call was cancelled")
             }
+            ServiceError::McpError(error)
+                if self.server.url.is_some() && is_session_lost(&error) =>
+            {
+                connection.retire();
+                self.error(ErrorKind::Network, error.message).with_status(400)
+            }
             ServiceError::McpError(error) => self
                 .error(ErrorKind::Rejected, format!("{} (code {})", error.message, error.code.0)),
             error => self.error(ErrorKind::Protocol, error),
@@ -257,13 +264,17 @@ impl Link {
     }
 
     fn http_error(&self, error: &DynamicTransportError) -> Error {
-        match (oauth::challenge_in(error), &self.auth) {
+        let http = error.error.downcast_ref::<HttpError>();
+        match (http.and_then(challenge_in), &self.auth) {
             (Some(challenge), Some(auth)) => match auth.challenged(challenge) {
                 Ok(()) => self.error(ErrorKind::Auth, "it needs a sign-in"),
                 Err(why) => self.error(ErrorKind::Rejected, why),
             },
             (Some(_), None) => {
                 self.error(ErrorKind::Rejected, "it refused the credentials in its entry")
+            }
+            (None, _) if let Some(HttpError::Client(cause)) = http => {
+                self.error(ErrorKind::Network, Chain(cause))
             }
             (None, _) => self.error(ErrorKind::Network, Chain(&*error.error)),
         }
@@ -286,4 +297,9 @@ impl Link {
             self.error(ErrorKind::Rejected, format!("sign-in failed: {}", Chain(&*cause)))
         })
     }
+}
+
+/// The protocol says 404, on which rmcp starts anew. The official SDK's examples say 400, in these words.
+fn is_session_lost(error: &rmcp::ErrorData) -> bool {
+    error.code.0 == -32000 && error.message.starts_with("Bad Request")
 }

@@ -20,6 +20,7 @@ mod catalog;
 mod config;
 mod connection;
 mod dial;
+mod discovery;
 mod elicitation;
 mod link;
 mod oauth;

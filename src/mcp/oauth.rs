@@ -4,19 +4,17 @@ use std::sync::Mutex;
 use std::time::{Duration, UNIX_EPOCH};
 
 use reqwest::Url;
-use rmcp::transport::DynamicTransportError;
 use rmcp::transport::auth::{
     AuthError, AuthorizationManager, AuthorizationRequest, AuthorizationSession,
     ClientCredentialsConfig, JwtSigningAlgorithm, OAuthClientConfig, WWWAuthenticateParams,
 };
-use rmcp::transport::streamable_http_client::StreamableHttpError;
 use tracing::instrument::WithSubscriber;
 use tracing::subscriber::NoSubscriber;
 
 use super::vault::Vault;
-use super::{Grant, OAuth, Server, Settings};
-use crate::BoxError;
+use super::{Grant, OAuth, Server, Settings, discovery};
 use crate::sync::lock;
+use crate::{BoxError, json};
 
 const REDIRECT_URI: &str = "http://127.0.0.1:33418/callback";
 const SIGN_IN_LIFE: Duration = Duration::from_secs(15 * 60);
@@ -27,20 +25,6 @@ pub(super) struct Auth {
     pub vault: Vault,
     /// The last `WWW-Authenticate` header, which may be empty.
     challenge: Mutex<Option<String>>,
-}
-
-/// The challenge, if the server refused a request for want of a token or a scope.
-pub(super) fn challenge_in(error: &DynamicTransportError) -> Option<String> {
-    match error.error.downcast_ref::<StreamableHttpError<reqwest::Error>>()? {
-        StreamableHttpError::AuthRequired(it) => Some(it.www_authenticate_header.clone()),
-        StreamableHttpError::InsufficientScope(it) => Some(it.www_authenticate_header.clone()),
-        StreamableHttpError::Auth(AuthError::AuthorizationRequired) => Some(String::new()),
-        StreamableHttpError::HttpStatus(it) if it.status == 401 => Some(String::new()),
-        StreamableHttpError::UnexpectedServerResponse(it) if it.starts_with("HTTP 401") => {
-            Some(String::new())
-        }
-        _ => None,
-    }
 }
 
 impl Auth {
@@ -72,7 +56,7 @@ impl Auth {
     pub async fn stored(&self) -> Result<Option<AuthorizationManager>, BoxError> {
         let record = self.vault.reload().await?;
         let Some(credentials) = record.credentials else { return Ok(None) };
-        let mut manager = self.manager(record.challenge.as_deref()).await?;
+        let (mut manager, _) = self.manager(record.challenge.as_deref()).await?;
         if !manager.initialize_from_store().await? {
             return Ok(None);
         }
@@ -84,7 +68,7 @@ impl Auth {
     pub async fn begin(&self) -> Result<Option<String>, BoxError> {
         let stored = self.vault.reload().await?.challenge;
         let challenge = lock(&self.challenge).clone().filter(|it| !it.is_empty()).or(stored);
-        let mut manager = self.manager(challenge.as_deref()).await?;
+        let (mut manager, takes_url) = self.manager(challenge.as_deref()).await?;
         let mut scopes = match &self.entry.scope {
             Some(scope) => words(scope),
             None => manager.select_initial_scopes(&[]).await,
@@ -106,7 +90,7 @@ impl Auth {
             return Ok(None);
         }
 
-        let (id, secret) = self.register(&mut manager, challenge.as_deref(), &scopes).await?;
+        let (id, secret) = self.register(&mut manager, takes_url, &scopes).await?;
         self.vault.change(|record| record.pending_client = (id.clone(), secret)).await?;
         let request = AuthorizationRequest::new(self.redirect_uri()).with_preregistered_client(id);
         let request = request.with_initial_scope_selection().with_scopes(scopes);
@@ -131,19 +115,30 @@ impl Auth {
             return Err(format!("the authorization server answered `{error:.200}`").into());
         }
         let (code, issuer) = (part("code").ok_or("the `code` is missing")?, part("iss"));
-        let mut manager = self.manager(record.challenge.as_deref()).await?;
+        let (mut manager, _) = self.manager(record.challenge.as_deref()).await?;
         manager.configure_client(self.client(record.pending_client))?;
         quietly(manager.exchange_code_for_token_with_issuer(&code, &state, issuer.as_deref()))
             .await?;
         Ok(())
     }
 
-    async fn manager(&self, challenge: Option<&str>) -> Result<AuthorizationManager, AuthError> {
+    /// Finds the authorization server. Also says whether that takes a URL as a client's id.
+    async fn manager(
+        &self,
+        challenge: Option<&str>,
+    ) -> Result<(AuthorizationManager, bool), BoxError> {
         let mut manager = AuthorizationManager::new(&self.url).await?;
         manager.set_credential_store(self.vault.clone());
         manager.set_state_store(self.vault.clone());
-        manager.set_metadata(manager.resolve_metadata_from_challenge(challenge).await?.metadata);
-        Ok(manager)
+        let mut metadata = discovery::metadata(&manager, &self.url, challenge).await?;
+        // RFC 8414's default, which rmcp does not apply to client credentials.
+        let methods =
+            metadata.additional_fields.entry("token_endpoint_auth_methods_supported".into());
+        methods.or_insert(json!(["client_secret_basic"]));
+        let takes_url = metadata.additional_fields.get("client_id_metadata_document_supported")
+            == Some(&json!(true));
+        manager.set_metadata(metadata);
+        Ok((manager, takes_url))
     }
 
     /// The client's id, and its secret if that is not the entry's. rmcp's session would register
@@ -151,20 +146,12 @@ impl Auth {
     async fn register(
         &self,
         manager: &mut AuthorizationManager,
-        challenge: Option<&str>,
+        takes_url: bool,
         scopes: &[String],
     ) -> Result<(String, Option<String>), AuthError> {
-        if let Some(id) = &self.entry.client_id {
+        let url = self.entry.client_metadata_url.as_ref().filter(|_| takes_url);
+        if let Some(id) = self.entry.client_id.as_ref().or(url) {
             return Ok((id.clone(), None));
-        }
-        if let Some(url) = &self.entry.client_metadata_url
-            && let metadata = manager.resolve_metadata_from_challenge(challenge).await?.metadata
-            && metadata
-                .additional_fields
-                .get("client_id_metadata_document_supported")
-                .is_some_and(|it| it == true)
-        {
-            return Ok((url.clone(), None));
         }
         let scopes: Vec<_> = scopes.iter().map(String::as_str).collect();
         let client =

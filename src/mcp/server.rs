@@ -88,7 +88,8 @@ impl Server {
         let query = self.url.iter().filter_map(|url| Some(url.split_once('?')?.1));
         let given = self.env.values().chain(&self.expanded).map(String::as_str);
         let secret = self.oauth.iter().filter_map(|oauth| oauth.client_secret.as_deref());
-        given.chain(last_words).chain(query).chain(secret).map(Into::into).collect()
+        let url = self.url.as_deref().into_iter();
+        url.chain(query).chain(last_words).chain(given).chain(secret).map(Into::into).collect()
     }
 }
 

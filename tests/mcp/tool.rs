@@ -317,3 +317,32 @@ async fn headers_follow_no_redirect_to_another_origin_and_errors_hold_no_secret(
         "{error}"
     );
 }
+
+#[tokio::test]
+async fn a_session_that_the_server_has_forgotten_is_started_anew() {
+    use axum::response::IntoResponse;
+    for status in [http::StatusCode::BAD_REQUEST, http::StatusCode::NOT_FOUND] {
+        let (fixture, forgets) =
+            (Fixture::default(), Arc::new(std::sync::atomic::AtomicBool::new(false)));
+        let forgot = forgets.clone();
+        let forget = move |request: axum::extract::Request, next: axum::middleware::Next| {
+            let refuses = request.method() == "POST" && forgot.swap(false, Relaxed);
+            let error = json!({ "jsonrpc": "2.0", "id": null, "error": { "code": -32000, "message": "Bad Request: No session" } });
+            async move {
+                if refuses {
+                    (status, axum::Json(error)).into_response()
+                } else {
+                    next.run(request).await
+                }
+            }
+        };
+        let (url, home) = (
+            serve(|_| routes(&fixture).layer(axum::middleware::from_fn(forget))).await,
+            Home::new(),
+        );
+        let mcp = home.with(Server::http(url));
+        ok(&mcp, json!({ "connect": "s" })).await;
+        forgets.store(true, Relaxed);
+        assert_eq!(ok(&mcp, call("s_echo", json!({ "text": "back" }))).await, "back");
+    }
+}
