@@ -92,7 +92,13 @@ impl Connection {
             }
             (Err(why), Some(process)) => {
                 let why = signals.fault.get().cloned().unwrap_or(match why {
-                    Unopened::Refused(error) => format!("it failed at start-up: {error}"),
+                    Unopened::Refused(error) => match *error {
+                        ClientInitializeError::TransportError { .. }
+                        | ClientInitializeError::ConnectionClosed(_) => {
+                            "it closed the connection at start-up".into()
+                        }
+                        error => format!("it failed at start-up: {error}"),
+                    },
                     Unopened::Broke(why) => why,
                 });
                 return Err(Unopened::Broke(why + &process.end().await));
