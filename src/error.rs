@@ -14,7 +14,7 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 pub enum ErrorKind {
     /// The agent, a tool or a provider is set up wrongly.
     Config,
-    /// The session already has a run.
+    /// The session already has a run, or another writer has the conversation.
     Busy,
     /// The transcript gives the model nothing to answer.
     NothingToResume,
@@ -50,6 +50,8 @@ pub enum ErrorKind {
     TurnLimit,
     /// The model gave no valid typed output, even after the repair turns.
     InvalidOutput,
+    /// A typed run has no answer yet, because it waits for an approval.
+    Paused,
     /// A hook failed or panicked.
     Hook,
     /// A provider or transport panicked.

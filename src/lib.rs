@@ -33,13 +33,14 @@
 //! Everything runs on tokio, with its timers on; [`Endpoint`] needs its I/O too.
 
 mod agent;
+mod compaction;
 mod error;
 mod event;
 pub mod executor;
+pub mod feed;
 #[cfg(feature = "mcp")]
 pub mod mcp;
 pub mod message;
-#[cfg(feature = "mcp")]
 mod private;
 #[cfg(any(feature = "mcp", feature = "subagent", feature = "workspace"))]
 mod process;
@@ -60,9 +61,10 @@ pub mod transport;
 pub mod workspace;
 
 pub use agent::{
-    Agent, AgentBuilder, Decision, Hook, HookResult, Input, Next, Notifier, Outcome, Prompt,
-    QueueMode, Queued, Run, RunError, RunSetup, Session, Turn,
+    Agent, AgentBuilder, Approval, Decision, Hook, HookResult, Input, Next, Notifier, Outcome,
+    Prompt, QueueMode, Queued, Run, RunError, RunSetup, Session, Summary, Turn, Verdict,
 };
+pub use compaction::{Compacted, Compaction};
 pub use error::{BoxError, Error, ErrorKind};
 pub use event::{EndReason, Event, Update};
 #[doc(no_inline)]
@@ -98,6 +100,7 @@ mod guides {
     guides! {
         readme: "../README.md",
         sessions: "../docs/sessions.md",
+        conversations: "../docs/conversations.md",
         tools: "../docs/tools.md",
         hooks: "../docs/hooks.md",
         providers: "../docs/providers.md",

@@ -85,3 +85,31 @@ fn the_binary_completes_a_tool_round_in_each_format() {
         );
     }
 }
+
+#[cfg(feature = "http")]
+#[tokio::test]
+#[ignore = "needs a model server; run tests/outside.sh"]
+async fn compaction_rescues_a_real_overflow() {
+    use pi_agent::message::{AssistantMessage, Block, StopReason};
+    use pi_agent::{Agent, Compaction, Endpoint, ErrorKind, Message};
+
+    let agent =
+        Agent::builder(Endpoint::openai_compatible(&(server() + "/v1"), "smollm2")).max_tokens(40);
+    let history = (1..=40).flat_map(|day| {
+        let said = format!(
+            "Day {day} of my walk along the coast: I covered {} kilometres, ate lunch by the sea, talked with a \
+            fisherman about the weather, and slept at a small inn near the harbour.",
+            10 + day % 7
+        );
+        [Message::user(said), AssistantMessage::new([Block::text("Noted.")], StopReason::Stop).into()]
+    });
+    let ask = async |agent: pi_agent::AgentBuilder| {
+        let session = agent.build().unwrap().session();
+        session.append(history.clone()).unwrap();
+        (session.prompt("What is the capital of France?").await, session.messages())
+    };
+    assert_eq!(ask(agent.clone()).await.0.unwrap_err().kind(), ErrorKind::ContextOverflow);
+    let (outcome, messages) = ask(agent.hook(Compaction::new())).await;
+    let answer = outcome.unwrap().text();
+    assert!(answer.contains("Paris") && messages[0].text().contains("<summary>"), "{answer}");
+}

@@ -5,15 +5,16 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::approval::Approver;
 use super::open::OpenSessions;
-use super::{Agent, Hook, QueueMode};
+use super::{Agent, Approval, Hook, QueueMode, Verdict};
 use crate::error::Error;
 use crate::executor::{DEFAULT_GRACE, DEFAULT_LIMIT};
 use crate::provider::{
     DEFAULT_MAX_MESSAGE_BYTES, Options, Provider, RetryPolicy, Thinking, ThinkingBudgets,
 };
 use crate::store::Store;
-use crate::tool::{ExecutionMode, Tool, ToolSpec};
+use crate::tool::{Context, ExecutionMode, Tool, ToolSpec};
 
 #[derive(Clone)]
 pub(super) struct Config {
@@ -26,6 +27,8 @@ pub(super) struct Config {
     pub specs: Arc<[ToolSpec]>,
     pub by_name: HashMap<String, usize>,
     pub hooks: Vec<Arc<dyn Hook>>,
+    pub approver: Option<Arc<Approver>>,
+    pub never_pauses: bool,
     pub store: Option<Arc<dyn Store>>,
     /// This agent's own: `build` starts a new list.
     pub open: Arc<OpenSessions>,
@@ -74,6 +77,8 @@ impl AgentBuilder {
             specs: Arc::default(),
             by_name: HashMap::new(),
             hooks: Vec::new(),
+            approver: None,
+            never_pauses: false,
             store: None,
             open: Arc::default(),
             sequential: false,
@@ -112,6 +117,23 @@ impl AgentBuilder {
     pub fn hook(mut self, hook: impl Hook) -> Self {
         self.0.hooks.push(Arc::new(hook));
         self
+    }
+
+    /// Answers approvals live, those of in-process subagents too. Other calls go on meanwhile. On
+    /// `None`, or without an approver, the run ends as paused.
+    pub fn approver<F>(self, ask: impl Fn(Approval, Context) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Option<Verdict>> + Send + 'static,
+    {
+        Self(Config {
+            approver: Some(Arc::new(move |approval, cx| Box::pin(ask(approval, cx)))),
+            ..self.0
+        })
+    }
+
+    /// Denies a call that is not approved live, in place of pausing. Subagents do.
+    pub fn never_pause(self) -> Self {
+        Self(Config { never_pauses: true, ..self.0 })
     }
 
     /// Saves every session in `store`. Without one, a transcript lives as long as its session.

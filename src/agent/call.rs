@@ -1,34 +1,19 @@
-//! One tool call: the checks before it, its task, and the hooks after it.
+//! One tool call's task: the tool, and the hooks after it.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::Value;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use super::builder::Registered;
 use super::driver::Scope;
-use super::{Decision, telemetry};
-use crate::error::panic_text;
+use super::ledger::Step;
+use super::preflight::Cleared;
+use super::telemetry;
 use crate::executor::{Job, JobError, Ticket};
 use crate::message::{Content, ToolCall, ToolResultMessage, millis};
-use crate::tool::{Access, ExecutionMode, Progress, Tool, ToolContext, ToolOutput};
-
-const MOST_TOOLS_LISTED: usize = 100;
-
-/// A call that may run.
-pub(super) struct Approved {
-    tool: Arc<dyn Tool>,
-    mode: ExecutionMode,
-    timeout: Duration,
-    arguments: Value,
-    inner: Option<Arc<ToolCall>>,
-    access: Access,
-    pub read_only: bool,
-}
+use crate::tool::{Progress, ToolContext, ToolOutput};
 
 /// A call's result.
 #[derive(Clone)]
@@ -61,92 +46,6 @@ pub(super) fn unfinished(error: &JobError, scope: &Scope) -> ToolOutput {
     })
 }
 
-/// Whether a call's tool, going by its unchecked arguments, would let it start early.
-pub(super) fn looks_read_only(scope: &Scope, call: &ToolCall) -> bool {
-    let tool = scope.config().tool(&call.name);
-    tool.is_some_and(|it| {
-        catch_unwind(AssertUnwindSafe(|| it.tool.is_read_only(&call.arguments))).unwrap_or(false)
-    })
-}
-
-/// Finds the tool, validates the arguments and asks the hooks. An `Err` is the call's result.
-pub(super) async fn preflight(
-    scope: &Scope,
-    call: &ToolCall,
-    skip: &CancellationToken,
-) -> Result<Approved, ToolOutput> {
-    still_wanted(scope, skip)?;
-    let config = scope.config();
-    let Registered { tool, spec, mode, timeout } =
-        config.tool(&call.name).ok_or_else(|| unknown(scope, call))?;
-    if let Some(problem) = &call.arguments_error {
-        return Err(ToolOutput::error(format!(
-            "The arguments are not a valid JSON object: {problem}"
-        )));
-    }
-    let validate = |arguments| {
-        shield(|| spec.validate_parsed(arguments, call.respelt))?.map_err(ToolOutput::error)
-    };
-    let mut arguments = validate(call.arguments.clone())?;
-    let inner_call = |arguments: &Value| {
-        shield(|| tool.inner_call(arguments).map(|inner| ToolCall { id: call.id.clone(), ..inner }))
-    };
-    let mut inner = inner_call(&arguments)?;
-    // Two calls of one name are one, which hooks are asked about once.
-    if !config.hooks.is_empty() && inner.as_ref().is_none_or(|inner| inner.name != call.name) {
-        arguments = consult(scope, skip, call, arguments, validate).await?;
-        inner = inner_call(&arguments)?;
-    }
-    if let Some(inner) = inner.as_mut().filter(|_| !config.hooks.is_empty()) {
-        inner.arguments = consult(scope, skip, inner, inner.arguments.clone(), Ok).await?;
-    }
-    let (access, read_only) = shield(|| (tool.access(&arguments), tool.is_read_only(&arguments)))?;
-    let (timeout, inner) = (timeout.unwrap_or(config.tool_timeout), inner.map(Arc::new));
-    Ok(Approved { tool: tool.clone(), mode: *mode, timeout, arguments, inner, access, read_only })
-}
-
-/// Takes a call past every hook, and returns the arguments that they leave it with.
-async fn consult(
-    scope: &Scope,
-    skip: &CancellationToken,
-    call: &ToolCall,
-    mut arguments: Value,
-    validate: impl Fn(Value) -> Result<Value, ToolOutput>,
-) -> Result<Value, ToolOutput> {
-    for hook in &scope.config().hooks {
-        let asked = hook.before_tool_call(call, &arguments, &scope.cx);
-        let decision = scope.guard("before_tool_call", asked).await;
-        let decision = decision.map_err(|error| ToolOutput::error(format!("Not run: {error}")))?;
-        still_wanted(scope, skip)?;
-        match decision {
-            Decision::Allow => {}
-            Decision::Rewrite(new) => arguments = validate(new)?,
-            Decision::Answer(output) => return Err(output),
-        }
-    }
-    Ok(arguments)
-}
-
-fn still_wanted(scope: &Scope, skip: &CancellationToken) -> Result<(), ToolOutput> {
-    if skip.is_cancelled() { Err(unfinished(&JobError::Skipped, scope)) } else { Ok(()) }
-}
-
-fn unknown(scope: &Scope, call: &ToolCall) -> ToolOutput {
-    let names: Vec<_> =
-        scope.config().specs.iter().take(MOST_TOOLS_LISTED).map(|spec| spec.name()).collect();
-    let known = if names.is_empty() { "none".into() } else { names.join(", ") };
-    ToolOutput::error(format!(
-        "There is no tool called `{:.100}`. Available tools: {known}.",
-        call.name
-    ))
-}
-
-fn shield<T>(check: impl FnOnce() -> T) -> Result<T, ToolOutput> {
-    catch_unwind(AssertUnwindSafe(check)).map_err(|panic| {
-        ToolOutput::error(format!("Not run: checking the call panicked: {}", panic_text(panic)))
-    })
-}
-
 /// All that a call's task needs.
 pub(super) struct Launch {
     pub scope: Arc<Scope>,
@@ -158,19 +57,17 @@ pub(super) struct Launch {
 }
 
 impl Launch {
-    pub fn job(self, approved: Approved) -> Job<Answer> {
-        let Approved { tool, mode, timeout, arguments, inner, access, .. } = approved;
-        let job = Job::with_ticket(move |ticket| self.run(ticket, tool, arguments, inner));
-        job.mode(mode).access(access).timeout(timeout)
+    pub fn job(self, mut cleared: Cleared) -> Job<Answer> {
+        let (mode, access, timeout) =
+            (cleared.mode, std::mem::take(&mut cleared.access), cleared.timeout);
+        Job::with_ticket(move |ticket| self.run(ticket, cleared))
+            .mode(mode)
+            .access(access)
+            .timeout(timeout)
     }
 
-    async fn run(
-        self,
-        ticket: Ticket,
-        tool: Arc<dyn Tool>,
-        arguments: Value,
-        inner: Option<Arc<ToolCall>>,
-    ) -> Result<Answer, JobError> {
+    async fn run(self, ticket: Ticket, cleared: Cleared) -> Result<Answer, JobError> {
+        let Cleared { tool, arguments, inner, read_only, changed, .. } = cleared;
         let Self { scope, call, position, progress, confirmed } = self;
         let (config, mut began) = (scope.config(), None);
         let ran = ticket.run(|cancel| {
@@ -178,7 +75,18 @@ impl Launch {
             let run = scope.cx.with_cancellation(cancel);
             let (call, inner, progress) = (call.clone(), inner.clone(), progress.clone());
             let cx = ToolContext { run, call, inner, progress, position };
-            tool.call(arguments, cx).instrument(span.clone())
+            let (journal, tool) = (scope.journal.as_ref().filter(|_| !read_only), &tool);
+            let ran = async move {
+                if let Some(journal) = journal {
+                    journal.step(Step::Start { call: position });
+                    journal.flush(true).await.map_err(|error| format!("Not run: {error}"))?;
+                    if cx.cancellation().is_cancelled() {
+                        return Err("Not run: the run was aborted.".into());
+                    }
+                }
+                tool.call(arguments, cx).await
+            };
+            ran.instrument(span.clone())
         });
         let ran = ran.await;
         let (since, span) = began.ok_or(JobError::Skipped)?;
@@ -189,6 +97,12 @@ impl Launch {
             Ok(returned) => returned.unwrap_or_else(ToolOutput::from),
             Err(error) => unfinished(&error, &scope),
         };
+
+        if let Some(changed) = changed {
+            output
+                .content
+                .push(Content::text(format!("[The user changed the arguments to {changed}]")));
+        }
 
         if let Some(confirmed) = confirmed.filter(|_| !config.hooks.is_empty()) {
             // Later calls of the reply must not wait for its end behind this one.

@@ -10,14 +10,16 @@ use super::batch::Batch;
 use super::builder::Config;
 use super::hook::guarded;
 use super::intake::Start;
+use super::journal::Journal;
+use super::ledger::Step;
 use super::queues::Lane;
 use super::run::Outbox;
 use super::{Agent, HookResult, Next, Outcome, RunError, Session, Turn, telemetry};
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 use crate::event::Event;
 use crate::message::Message;
 use crate::provider::Assembler;
-use crate::tool::Context;
+use crate::tool::{Context, Emitter};
 
 /// What the loop shares with the tasks of its calls.
 pub(super) struct Scope {
@@ -25,6 +27,7 @@ pub(super) struct Scope {
     /// Its cancellation is the run's abort signal.
     pub cx: Context,
     pub span: Span,
+    pub journal: Option<Arc<Journal>>,
     abort_seen: OnceLock<Instant>,
 }
 
@@ -35,6 +38,12 @@ impl Scope {
 
     pub fn abort(&self) -> &CancellationToken {
         self.cx.cancellation()
+    }
+
+    pub fn step(&self, step: impl FnOnce() -> Step) {
+        if let Some(journal) = &self.journal {
+            journal.step(step());
+        }
     }
 
     pub async fn guard<T>(
@@ -76,15 +85,23 @@ impl Driver {
     pub fn claim(session: &Session, agent: &Agent, start: &Start) -> Result<Self, Error> {
         let cx = Context::default();
         cx.insert(session.clone());
+        let outbox = Arc::<Outbox>::default();
+        if !agent.0.hooks.is_empty() {
+            let outbox = outbox.clone();
+            cx.insert(Emitter(Arc::new(move |event| outbox.push(event))));
+        }
         let span = telemetry::run_span(session);
         let mut state = session.idle_state()?;
         let borrowed = start.begin(&mut state)?;
         state.notices.run_begins();
+        state.history.overhead = None;
         state.abort = Some(cx.cancellation().clone());
+        session.0.lifecycle.set_running(true);
+        let (journal, abort_seen) = (session.journal().cloned(), OnceLock::new());
         Ok(Self {
-            scope: Arc::new(Scope { agent: agent.clone(), cx, span, abort_seen: OnceLock::new() }),
+            scope: Arc::new(Scope { agent: agent.clone(), cx, span, journal, abort_seen }),
             session: session.clone(),
-            outbox: Arc::default(),
+            outbox,
             system: agent.0.system.clone(),
             added: Vec::new(),
             announced: 0,
@@ -104,21 +121,33 @@ impl Driver {
         self.emit(Event::AgentStart).await;
         let mut end = self.turns(start).await;
         self.give_back();
-        if self.session.0.one_shot {
-            self.session.end_notifiers().await;
-            let closed = self.session.0.lifecycle.end().await;
-            end = end.and_then(|reason| closed.map(|()| reason));
-        }
+        self.session.0.lifecycle.set_running(false);
+        let wound_up = match self.session.journal() {
+            _ if self.session.0.one_shot => self.session.end().await,
+            Some(_) if end.as_ref().is_err_and(|it| it.kind() == ErrorKind::Busy) => Ok(()),
+            Some(journal) => journal.flush(false).await,
+            None => Ok(()),
+        };
+        end = end.and_then(|reason| wound_up.map(|()| reason));
         self.ended = true;
         let messages = std::mem::take(&mut self.added);
+        let overhead = std::mem::take(&mut self.session.state().history.overhead);
         let concluded = end.and_then(|reason| {
-            Ok((reason, conclude(&Outcome { messages: messages.clone(), reason })?))
+            Ok((
+                reason,
+                conclude(&Outcome {
+                    messages: messages.clone(),
+                    reason,
+                    overhead: overhead.clone(),
+                })?,
+            ))
         });
         telemetry::record_run(&self.scope.span, &messages, concluded.as_ref().err());
         let (reason, result) = match concluded {
             Ok((reason, value)) => (reason, Ok(value)),
             Err(error) => {
-                let failed = RunError::new(error, messages.clone());
+                let mut failed = RunError::new(error, messages.clone());
+                failed.outcome.overhead = overhead;
                 (failed.outcome.reason, Err(failed))
             }
         };
@@ -171,11 +200,18 @@ impl Driver {
                     Next::End
                 }
                 (Next::End, _) | (_, Ok(Next::End)) => Next::End,
+                (Next::Retry, _) | (_, Ok(Next::Retry)) => Next::Retry,
                 (Next::Continue(these), Ok(Next::Continue(those))) => {
                     Next::Continue([these, those].concat())
                 }
                 (Next::AsUsual, Ok(next)) | (next, Ok(Next::AsUsual)) => next,
             };
+        }
+        if next == Next::Retry && turn.message.failed() && !scope.abort().is_cancelled() {
+            self.failure = None;
+        }
+        if !scope.config().hooks.is_empty() {
+            self.store().await;
         }
         // A mock that never waits must not keep other tasks, and their aborts, from running.
         tokio::task::coop::consume_budget().await;
@@ -202,6 +238,8 @@ impl Drop for Driver {
         }
         if !self.ended {
             self.scope.abort().cancel();
+            self.session.0.lifecycle.set_running(false);
+            self.session.0.lifecycle.flush_in_background();
             telemetry::record_run(&self.scope.span, &self.added, Some(&Error::aborted()));
         }
         self.session.release();

@@ -1,5 +1,6 @@
 //! The points at which a host steps in.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,7 +23,7 @@ pub type HookResult<T = ()> = Result<T, BoxError>;
 /// but after an abort it has only the grace period.
 #[async_trait]
 #[allow(unused_variables, reason = "the names document the methods")]
-pub trait Hook: Send + Sync + 'static {
+pub trait Hook: Any + Send + Sync + 'static {
     /// Before a session's first run.
     async fn session_start(&self, session_id: &str, cx: &Context) -> HookResult {
         Ok(())
@@ -33,7 +34,8 @@ pub trait Hook: Send + Sync + 'static {
         Ok(Input::Keep)
     }
 
-    /// Adds messages to a run's prompt, or changes the system prompt for that run.
+    /// Adds messages to a run's prompt, or changes the system prompt for that run. A run that
+    /// goes on with a paused or crashed batch takes no messages.
     async fn before_run(&self, setup: &mut RunSetup, cx: &Context) -> HookResult {
         Ok(())
     }
@@ -66,7 +68,7 @@ pub trait Hook: Send + Sync + 'static {
         Ok(())
     }
 
-    /// Decides what follows a turn. After a failed reply the run ends whatever the answer.
+    /// Decides what follows a turn. After a failed reply the run ends, but for [`Next::Retry`].
     async fn finish_turn(&self, turn: &Turn<'_>, cx: &Context) -> HookResult<Next> {
         Ok(Next::AsUsual)
     }
@@ -105,11 +107,18 @@ pub enum Decision {
     Allow,
     /// The call goes on with these arguments, which are validated again and shown to later hooks.
     Rewrite(Value),
+    /// The call waits for a person, who is shown this reason. See [`Approval`](crate::Approval).
+    Ask(String),
     /// The call does not run, and this is its result.
     Answer(ToolOutput),
 }
 
 impl Decision {
+    /// Has the call wait for a person.
+    pub fn ask(reason: impl Into<String>) -> Self {
+        Self::Ask(reason.into())
+    }
+
     /// Refuses the call, and tells the model why.
     pub fn block(reason: impl Into<String>) -> Self {
         Self::Answer(ToolOutput::error(reason.into()))
@@ -138,6 +147,8 @@ pub enum Next {
     AsUsual,
     /// Another turn in any case, which opens with these messages, if any.
     Continue(Vec<Message>),
+    /// Another turn even if the reply failed, because the hook has removed the cause.
+    Retry,
     /// The run ends, and the queues keep what they have.
     End,
 }

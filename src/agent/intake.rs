@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use super::batch::Batch;
 use super::driver::Driver;
 use super::queues::Lane;
 use super::session::State;
-use super::{Input, RunSetup};
+use super::{Input, RunSetup, Verdict};
 use crate::error::{Error, ErrorKind};
 use crate::message::{Content, CustomMessage, Message, UserMessage};
 
@@ -36,6 +37,8 @@ pub(super) enum Start {
     Prompt(Prompt),
     Resume,
     Retry,
+    /// An approval's id, and the verdict.
+    Decide(String, Verdict),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,6 +47,8 @@ pub(super) enum Opening {
     /// The prompt was this turn's share of a queue.
     FromQueue,
     Consumed,
+    /// The first turn has its reply already, and goes on with its calls.
+    Reopened,
 }
 
 impl Start {
@@ -54,6 +59,7 @@ impl Start {
         let queued = state.queues.first_waiting(Lane::ALL).is_some();
         let problem = match self {
             Self::Prompt(Prompt(messages)) if messages.is_empty() => "the prompt has no messages",
+            Self::Resume if state.history.open.is_some() => return Ok(None),
             Self::Resume
                 if last.is_none() && state.queues.first_waiting(&[Lane::Notice]).is_none() =>
             {
@@ -77,24 +83,34 @@ impl Start {
 /// The last message that is more than the application's note to itself.
 fn last_spoken(state: &State) -> Option<&Message> {
     let silent = |custom: &CustomMessage| custom.content.is_empty();
-    state.messages.iter().rfind(|message| match message {
+    state.history.messages.iter().rfind(|message| match message {
         Message::Custom(custom) => !silent(custom),
-        other => !matches!(other, Message::Other(_)),
+        Message::Other(_) => !message.text().is_empty(),
+        _ => true,
     })
 }
 
 impl Driver {
     /// Takes the run's first messages through the hooks that come before a run, and records them.
     pub(super) async fn open(&mut self, start: Start) -> Result<Opening, Error> {
-        self.session.flush().await?;
+        self.session.0.lifecycle.flush(true).await?;
+        if self.session.journal().is_some_and(|journal| journal.is_behind()) {
+            self.give_back();
+            Box::pin(self.session.reload()).await?;
+            self.borrowed = start.begin(&mut self.session.state())?;
+        }
         self.session.0.lifecycle.start(&self.scope.cx).await?;
 
+        let goes_on = !matches!(start, Start::Prompt(_));
         let (messages, opening) = match start {
             Start::Prompt(Prompt(messages)) => (Some(self.vet(messages).await?), Opening::Plain),
             Start::Resume if self.borrowed.is_some() => {
                 let messages = self.borrow(Lane::ALL).await?;
                 let steered = matches!(self.borrowed, Some((Lane::Redirect | Lane::Steering, _)));
                 (Some(messages), if steered { Opening::FromQueue } else { Opening::Plain })
+            }
+            Start::Decide(id, verdict) => {
+                (self.session.note_verdict(&id, verdict).map(|()| None)?, Opening::Plain)
             }
             Start::Resume | Start::Retry => (None, Opening::Plain),
         };
@@ -111,6 +127,15 @@ impl Driver {
             (self.system, messages) = (setup.system.into(), setup.messages);
         }
         self.borrowed = None;
+        let open = self.session.state().history.open.take();
+        match open {
+            Some(open) if open.is_ours && goes_on => {
+                self.batch = Some(Batch::reopen(&self.scope, &self.session, open));
+                return Ok(Opening::Reopened);
+            }
+            Some(open) => self.record(open.close()),
+            None => {}
+        }
         self.record(messages);
         Ok(opening)
     }

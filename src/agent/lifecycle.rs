@@ -1,7 +1,7 @@
-//! What a session owes the outside world: its entries to the store, in order and each once, and
-//! its start and end to the hooks. These debts outlive a dropped run and a dropped session.
+//! What a session owes the outside world: its entries to the store, and its start and end to the
+//! hooks. These debts outlive a dropped run and a dropped session.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use futures::FutureExt;
@@ -9,48 +9,25 @@ use futures::future::{BoxFuture, Shared};
 
 use super::Agent;
 use super::hook::guarded;
-use crate::error::{BoxError, Error, ErrorKind};
-use crate::message::Message;
-use crate::store::{self, Entry, Store};
+use super::journal::Journal;
+use crate::error::Error;
 use crate::sync::lock;
 use crate::tool::Context;
 
 pub(super) struct Lifecycle {
     agent: Agent,
     id: Arc<str>,
-    /// How many entries the store has. Held for the length of a write.
-    saved: tokio::sync::Mutex<usize>,
-    unsaved: Mutex<Vec<Entry>>,
+    /// There is one if the agent has a store.
+    pub journal: Option<Arc<Journal>>,
     /// Ends when the tasks of a dropped run have.
     winding_down: Mutex<Option<Shared<BoxFuture<'static, ()>>>>,
     started: AtomicBool,
-    /// Whether the unsaved entries are more than what opening the conversation added.
-    changed: AtomicBool,
 }
 
 impl Lifecycle {
     pub fn new(agent: Agent, id: Arc<str>) -> Arc<Self> {
-        let (saved, unsaved, winding_down, started, changed) = Default::default();
-        Arc::new(Self { agent, id, saved, unsaved, winding_down, started, changed })
-    }
-
-    pub async fn load(&self) -> Result<Vec<Message>, Error> {
-        let Some(store) = &self.agent.0.store else { return Ok(Vec::new()) };
-        let entries = store.load(&self.id).await.map_err(|cause| self.failure("load", cause))?;
-        *self.saved.lock().await = entries.len();
-        Ok(store::replay(entries))
-    }
-
-    pub fn note(&self, entries: impl IntoIterator<Item = Entry>) {
-        if self.agent.0.store.is_some() {
-            lock(&self.unsaved).extend(entries);
-            self.changed.store(true, Ordering::Relaxed);
-        }
-    }
-
-    /// A session that is only looked at must not write: its owner may be at work elsewhere.
-    pub fn only_looking(&self) {
-        self.changed.store(false, Ordering::Relaxed);
+        let journal = agent.0.store.clone().map(|store| Journal::new(store, id.clone()));
+        Arc::new(Self { agent, id, journal, winding_down: Mutex::default(), started: false.into() })
     }
 
     /// Makes the next flush wait for `tasks`.
@@ -58,40 +35,42 @@ impl Lifecycle {
         *lock(&self.winding_down) = Some(tasks.boxed().shared());
     }
 
-    pub async fn flush(self: &Arc<Self>) -> Result<(), Error> {
+    pub fn set_running(&self, is_running: bool) {
+        self.journal.iter().for_each(|journal| journal.is_running.store(is_running, Relaxed));
+    }
+
+    /// With `claim`, it also takes the conversation's claim if there is nothing to store.
+    pub async fn flush(&self, claim: bool) -> Result<(), Error> {
         let winding_down = lock(&self.winding_down).clone();
         if let Some(tasks) = winding_down {
             // A task that blocks its thread must not hold up the session for ever.
             let _ = tokio::time::timeout(self.agent.0.abort_grace, tasks.clone()).await;
             lock(&self.winding_down).take_if(|current| current.ptr_eq(&tasks));
         }
-        let Some(store) = self.agent.0.store.clone().filter(|_| !self.is_saved()) else {
-            return Ok(());
-        };
-        // A task of its own: after a write dropped half-way, nobody would know what was stored.
-        let written = tokio::spawn(self.clone().write(store)).await;
-        written
-            .unwrap_or_else(|panic| Err(panic.into()))
-            .map_err(|cause| self.failure("save", cause))
+        match &self.journal {
+            Some(journal) => journal.flush(claim).await,
+            None => Ok(()),
+        }
     }
 
     pub async fn start(&self, cx: &Context) -> Result<(), Error> {
         let config = &self.agent.0;
-        if !self.started.load(Ordering::Relaxed) {
+        if !self.started.load(Relaxed) {
             for hook in &config.hooks {
                 guarded("session_start", hook.session_start(&self.id, cx), cx, || {
                     config.abort_grace
                 })
                 .await?;
             }
-            self.started.store(!config.hooks.is_empty(), Ordering::Relaxed);
+            self.started.store(!config.hooks.is_empty(), Relaxed);
         }
         Ok(())
     }
 
-    pub async fn end(self: &Arc<Self>) -> Result<(), Error> {
-        let mut result = self.flush().await;
-        if self.started.swap(false, Ordering::Relaxed) {
+    pub async fn end(&self) -> Result<(), Error> {
+        self.journal.iter().for_each(|journal| journal.is_held.store(false, Relaxed));
+        let mut result = self.flush(false).await;
+        if self.started.swap(false, Relaxed) {
             let (config, cx) = (&self.agent.0, Context::default());
             for hook in &config.hooks {
                 let ended =
@@ -102,36 +81,28 @@ impl Lifecycle {
         result
     }
 
+    /// For a dropped run, whose tail must be stored and whose claim given up.
+    pub fn flush_in_background(self: &Arc<Self>) {
+        if let Some(this) = self.journal.as_ref().map(|_| self.clone()) {
+            in_background(async move { this.flush(false).await });
+        }
+    }
+
     pub fn end_in_background(self: &Arc<Self>) {
-        let owes = self.started.load(Ordering::Relaxed)
-            || (self.changed.load(Ordering::Relaxed) && !self.is_saved());
-        if owes && let Ok(runtime) = tokio::runtime::Handle::try_current() {
+        let owes = |journal: &Arc<Journal>| !journal.is_saved() || journal.is_held.load(Relaxed);
+        if self.started.load(Relaxed) || self.journal.as_ref().is_some_and(owes) {
             let this = self.clone();
-            runtime.spawn(async move {
-                if let Err(error) = this.end().await {
-                    tracing::warn!(%error, "could not close a dropped session");
-                }
-            });
+            in_background(async move { this.end().await });
         }
     }
+}
 
-    fn is_saved(&self) -> bool {
-        lock(&self.unsaved).is_empty()
-    }
-
-    async fn write(self: Arc<Self>, store: Arc<dyn Store>) -> Result<(), BoxError> {
-        let mut saved = self.saved.lock().await;
-        let entries = lock(&self.unsaved).clone();
-        if !entries.is_empty() {
-            store.append(&self.id, *saved, &entries).await?;
-            *saved += entries.len();
-            lock(&self.unsaved).drain(..entries.len());
-        }
-        Ok(())
-    }
-
-    fn failure(&self, verb: &str, cause: BoxError) -> Error {
-        Error::new(ErrorKind::Store, format!("could not {verb} conversation `{}`", self.id))
-            .with_cause(cause)
+fn in_background(work: impl Future<Output = Result<(), Error>> + Send + 'static) {
+    if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+        runtime.spawn(async move {
+            if let Err(error) = work.await {
+                tracing::warn!(%error, "could not wind up a dropped run or session");
+            }
+        });
     }
 }

@@ -1,15 +1,20 @@
 //! The agent, its sessions, and the loop that runs them.
 
+mod approval;
 mod batch;
 mod builder;
 mod call;
 mod driver;
+mod history;
 mod hook;
 mod intake;
+mod journal;
+mod ledger;
 mod lifecycle;
 mod notices;
 mod open;
 mod outcome;
+mod preflight;
 mod queues;
 mod reply;
 mod run;
@@ -25,10 +30,13 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
 use crate::error::Error;
+pub use crate::message::{Approval, Verdict};
 use crate::provider::Provider;
+use crate::store::Store;
 use crate::tool::{Tool, ToolSpec};
 pub use builder::AgentBuilder;
 use builder::Config;
+pub use history::Summary;
 pub use hook::{Decision, Hook, HookResult, Input, Next, RunSetup, Turn};
 pub use intake::Prompt;
 pub use notices::Notifier;
@@ -82,7 +90,7 @@ impl Agent {
     /// The conversation with this id: what the agent's store has of it, or else a new one.
     ///
     /// With a store, a conversation that this agent has open already gives another handle to the same
-    /// session. Calls that a stored one left without a result are answered as interrupted.
+    /// session. Opening writes nothing: calls that were left without a result get one from the next run.
     pub async fn open(&self, id: &str) -> Result<Session, Error> {
         self.0.open.get(self, id).await
     }
@@ -100,6 +108,11 @@ impl Agent {
     /// The hooks, in order.
     pub fn hooks(&self) -> &[Arc<dyn Hook>] {
         &self.0.hooks
+    }
+
+    /// Where its conversations are kept.
+    pub fn store(&self) -> Option<&Arc<dyn Store>> {
+        self.0.store.as_ref()
     }
 
     /// The system prompt, before any hook has added to it.

@@ -28,10 +28,10 @@ impl OpenSessions {
             return Ok(Session(shared));
         }
         if let Some(dropped) = lifecycle.upgrade() {
-            dropped.flush().await?;
+            dropped.flush(false).await?;
         }
         let session = Session::new(agent.clone(), id.into(), false);
-        session.restore(session.0.lifecycle.load().await?);
+        session.reload().await?;
         Ok(self.register(session))
     }
 

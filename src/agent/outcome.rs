@@ -15,6 +15,8 @@ pub struct Outcome {
     pub messages: Vec<Message>,
     /// Why it ended.
     pub reason: EndReason,
+    /// What summaries took.
+    pub(super) overhead: Option<Box<Usage>>,
 }
 
 impl Outcome {
@@ -28,9 +30,10 @@ impl Outcome {
         self.reply().map(AssistantMessage::text).unwrap_or_default()
     }
 
-    /// The usage of every reply, failed attempts included, and what tools reported.
+    /// The usage of every reply, failed attempts included, and of tools and summaries.
     pub fn usage(&self) -> Usage {
-        Usage::of(&self.messages)
+        (Usage::of(&self.messages) + self.overhead.as_deref().copied().unwrap_or_default())
+            .unless_unpriced(&self.messages)
     }
 }
 
@@ -49,10 +52,11 @@ impl RunError {
     pub(crate) fn new(error: Error, messages: Vec<Message>) -> Self {
         let reason = match error.kind() {
             ErrorKind::Aborted => EndReason::Aborted,
+            ErrorKind::Paused => EndReason::Paused,
             ErrorKind::TurnLimit => EndReason::TurnLimit,
             _ => EndReason::Failed,
         };
-        Self { error, outcome: Outcome { messages, reason } }
+        Self { error, outcome: Outcome { messages, reason, overhead: None } }
     }
 }
 

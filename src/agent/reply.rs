@@ -14,6 +14,7 @@ use tracing::Span;
 
 use super::batch::Batch;
 use super::driver::Driver;
+use super::ledger::Step;
 use super::run::Outbox;
 use super::telemetry;
 use crate::error::{Error, ErrorKind, panic_text};
@@ -89,6 +90,7 @@ impl Driver {
             self.session.0.lifecycle.wind_down(discarded.halt().1);
         }
         if !message.failed() && message.tool_calls().next().is_some() {
+            self.scope.step(|| Step::Batch);
             self.batch().adopt(&message);
         }
         message
@@ -110,7 +112,7 @@ impl Driver {
         let (scope, session, config) = (&self.scope, &self.session.0, self.scope.config());
         let (messages, thinking) = {
             let state = self.session.state();
-            (state.messages.clone(), state.thinking)
+            (state.history.messages.clone(), state.thinking)
         };
         let mut request = Request {
             system: self.system.clone(),
@@ -168,7 +170,7 @@ impl Driver {
             };
             let reply = self.reply.get_or_insert_with(|| {
                 let model = if let Ok(Delta::Start(model)) = &next { model } else { &source.model };
-                let position = self.session.state().messages.len();
+                let position = self.session.state().history.messages.len();
                 let reply = Assembler::new(
                     model.clone(),
                     scope.config().max_message_bytes,
@@ -203,7 +205,7 @@ impl Driver {
     }
 
     /// This turn's batch, which is made when its first call is seen.
-    fn batch(&mut self) -> &mut Batch {
+    pub(super) fn batch(&mut self) -> &mut Batch {
         self.batch.get_or_insert_with(|| Batch::new(&self.scope, &self.session))
     }
 }

@@ -1,6 +1,5 @@
 //! One conversation: its transcript, its queues and its one run at a time.
 
-use std::collections::HashSet;
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -8,15 +7,16 @@ use http::Extensions;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
+use super::history::History;
 use super::intake::Start;
+use super::ledger::OpenBatch;
 use super::lifecycle::Lifecycle;
 use super::notices::Notices;
 use super::queues::{Lane, Queues};
 use super::{Agent, Prompt, QueueMode, Queued, Run};
 use crate::error::{Error, ErrorKind};
-use crate::message::{Message, ToolResultMessage, Usage};
+use crate::message::{Message, Usage};
 use crate::provider::{HistoryCache, Model, Provider, Thinking};
-use crate::store::Entry;
 use crate::sync::{lock, until};
 
 /// A handle to one conversation. Clones share it, so any task can steer or abort its run.
@@ -35,7 +35,7 @@ pub(super) struct Shared {
 }
 
 pub(super) struct State {
-    pub messages: Arc<Vec<Message>>,
+    pub history: History,
     pub queues: Queues,
     pub notices: Notices,
     locals: Extensions,
@@ -51,7 +51,7 @@ impl Session {
     pub(super) fn new(agent: Agent, id: Arc<str>, one_shot: bool) -> Self {
         let config = &agent.0;
         let state = Mutex::new(State {
-            messages: Arc::default(),
+            history: History::default(),
             queues: Queues::new(config.steering_mode, config.follow_up_mode),
             notices: Notices::default(),
             locals: Extensions::new(),
@@ -72,8 +72,8 @@ impl Session {
         Run::start(self, self.agent(), Start::Prompt(prompt.into()))
     }
 
-    /// Continues without a new prompt: from a user message or tool result that has no reply yet, or
-    /// else from a queued message.
+    /// Continues without a new prompt: from calls that a pause or a crash left open, from a message
+    /// that has no reply yet, or else from a queued message.
     pub fn resume(&self) -> Run {
         Run::start(self, self.agent(), Start::Resume)
     }
@@ -111,12 +111,12 @@ impl Session {
     /// Empties the transcript and the queues, and stops background work. Refused during a run.
     pub fn reset(&self) -> Result<(), Error> {
         let mut state = self.idle_state()?;
-        state.messages = Arc::default();
+        state.history = History::default();
         state.queues.clear(Lane::ALL);
         state.notices.open = None;
         let _dropped_outside_the_lock = std::mem::take(&mut state.locals);
         self.0.encoded.clear();
-        self.0.lifecycle.note([Entry::Reset]);
+        self.journal().iter().for_each(|journal| journal.branch(None));
         drop(state);
         Ok(())
     }
@@ -127,7 +127,9 @@ impl Session {
         messages: impl IntoIterator<Item = impl Into<Message>>,
     ) -> Result<(), Error> {
         let messages: Vec<_> = messages.into_iter().map(Into::into).collect();
-        self.record_in(&mut *self.idle_state()?, &messages);
+        let history = &mut self.idle_state()?.history;
+        let closing = history.open.take().map(OpenBatch::close).unwrap_or_default();
+        history.record(&[closing, messages].concat(), self.journal().map(Arc::as_ref));
         Ok(())
     }
 
@@ -139,9 +141,15 @@ impl Session {
         Ok(())
     }
 
-    /// Changes the thinking level from the next request on.
+    /// Changes the thinking level from the next request on. It is stored with the conversation.
     pub fn set_thinking(&self, level: Thinking) {
-        self.state().thinking = level;
+        let mut state = self.state();
+        if let Some(journal) =
+            self.journal().filter(|_| std::mem::replace(&mut state.thinking, level) != level)
+        {
+            journal.note("thinking_level_change", serde_json::json!({ "thinkingLevel": level }));
+        }
+        state.thinking = level;
     }
 
     /// Changes how many steering messages a turn takes.
@@ -205,14 +213,15 @@ impl Session {
         *self.state().queues.mode(Lane::FollowUp)
     }
 
-    /// The transcript so far.
+    /// The transcript: the current branch, with any summary in place of what it replaced.
     pub fn messages(&self) -> Vec<Message> {
-        self.state().messages.to_vec()
+        self.state().history.messages.to_vec()
     }
 
-    /// The usage of the whole transcript.
+    /// The usage of the whole conversation, summaries and what they replaced included.
     pub fn usage(&self) -> Usage {
-        Usage::of(&self.state().messages)
+        let history = &self.state().history;
+        history.usage.unless_unpriced(&history.messages)
     }
 
     /// What is waiting in the queues.
@@ -232,7 +241,7 @@ impl Session {
 
     /// Waits for the tasks of a dropped run to end, and stores whatever has not been stored.
     pub async fn flush(&self) -> Result<(), Error> {
-        self.0.lifecycle.flush().await
+        self.0.lifecycle.flush(false).await
     }
 
     /// Stops background work, flushes, and calls the `session_end` hooks. Refused during a run.
@@ -240,23 +249,12 @@ impl Session {
     /// A later run starts the session anew, on the same transcript.
     pub async fn close(&self) -> Result<(), Error> {
         drop(self.idle_state()?);
-        self.end_notifiers().await;
-        self.0.lifecycle.end().await
+        self.end().await
     }
 
-    /// Takes over a stored transcript, and answers the calls that it left open.
-    pub(super) fn restore(&self, messages: Vec<Message>) {
-        let results = messages.iter().rev().map_while(Message::as_tool_result);
-        let answered: HashSet<_> = results.clone().map(|result| &result.tool_call_id).collect();
-        let reply = messages.iter().nth_back(results.count()).and_then(Message::as_assistant);
-        let calls =
-            reply.into_iter().filter(|reply| !reply.failed()).flat_map(|reply| reply.tool_calls());
-        let open = calls.filter(|call| !answered.contains(&call.id));
-        let interrupted: Vec<_> =
-            open.map(|call| ToolResultMessage::interrupted(call).into()).collect();
-        self.state().messages = Arc::new(messages);
-        self.record(&interrupted);
-        self.0.lifecycle.only_looking();
+    pub(super) async fn end(&self) -> Result<(), Error> {
+        self.end_notifiers().await;
+        self.0.lifecycle.end().await
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
@@ -271,7 +269,7 @@ impl Session {
     }
 
     pub(super) fn record(&self, messages: &[Message]) {
-        self.record_in(&mut self.state(), messages);
+        self.state().history.record(messages, self.journal().map(Arc::as_ref));
     }
 
     pub(super) fn release(&self) {
@@ -285,13 +283,6 @@ impl Session {
 
     pub(super) async fn until(&self, holds: impl Fn(&State) -> bool) {
         until(&self.0.changed, || holds(&self.state()).then_some(())).await;
-    }
-
-    fn record_in(&self, state: &mut State, messages: &[Message]) {
-        Arc::make_mut(&mut state.messages).extend_from_slice(messages);
-        self.0
-            .lifecycle
-            .note(messages.iter().map(|message| Entry::Message { message: message.clone() }));
     }
 
     pub(super) fn room_in(&self, lane: Lane) -> Result<MutexGuard<'_, State>, Error> {

@@ -1,5 +1,6 @@
 //! The loop.
 
+use super::batch::Settled;
 use super::driver::Driver;
 use super::intake::{Opening, Start};
 use super::queues::Lane;
@@ -23,13 +24,20 @@ impl Driver {
             number += 1;
             self.emit(Event::TurnStart).await;
             self.announce().await;
-            if number == 1 && opening != Opening::FromQueue {
+            if number == 1 && opening == Opening::Plain {
                 self.admit(Lane::URGENT).await;
                 self.announce().await;
             }
 
-            let message = self.stream_reply().await;
-            let (tool_results, terminate) = self.run_calls().await;
+            let message = match self.batch.as_ref().and_then(|reopened| reopened.reply.clone()) {
+                Some(reply) => reply,
+                None => self.stream_reply().await,
+            };
+            let Settled { results: tool_results, terminate, paused } = self.run_calls().await;
+            if paused {
+                self.emit(Event::TurnEnd { message, tool_results }).await;
+                return self.failure.take().map_or(Ok(EndReason::Paused), Err);
+            }
             let error = self.failure.clone();
             let turn = Turn {
                 number,
@@ -48,6 +56,7 @@ impl Driver {
             let insists = match next {
                 Next::End => return Ok(EndReason::Stopped),
                 Next::AsUsual => None,
+                Next::Retry => Some(Vec::new()),
                 Next::Continue(messages) => Some(messages),
             };
             let must_go_on = unfinished || insists.is_some();

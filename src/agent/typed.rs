@@ -9,8 +9,9 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::intake::Start;
-use super::{Hook, HookResult, Next, Prompt, Run, Session, Turn};
+use super::{Hook, HookResult, Next, Prompt, Run, Session, Turn, Verdict};
 use crate::error::{Error, ErrorKind};
+use crate::event::EndReason;
 use crate::message::{Message, StopReason};
 use crate::sync::lock;
 use crate::tool::{
@@ -40,6 +41,20 @@ impl Session {
         self.start_as(Start::Retry)
     }
 
+    /// Like [`resume`](Self::resume), for a typed answer.
+    pub fn resume_as<T: DeserializeOwned + JsonSchema + Send + 'static>(&self) -> Run<T> {
+        self.start_as(Start::Resume)
+    }
+
+    /// Like [`decide`](Self::decide), after a typed run has failed with [`ErrorKind::Paused`].
+    pub fn decide_as<T: DeserializeOwned + JsonSchema + Send + 'static>(
+        &self,
+        approval: &str,
+        verdict: Verdict,
+    ) -> Run<T> {
+        self.start_as(Start::Decide(approval.into(), verdict))
+    }
+
     fn start_as<T: DeserializeOwned + JsonSchema + Send + 'static>(&self, start: Start) -> Run<T> {
         let answer = Arc::new(FinalAnswer::<T>::new(self.agent().0.max_output_repairs));
         let agent =
@@ -47,7 +62,10 @@ impl Session {
                 Ok(agent) => agent,
                 Err(error) => return Run::refused(error),
             };
-        Run::start_with(self, &agent, start, move |_| {
+        Run::start_with(self, &agent, start, move |outcome| {
+            if outcome.reason == EndReason::Paused {
+                return Err(Error::new(ErrorKind::Paused, "the run is waiting for an approval"));
+            }
             let attempts = &mut *lock(&answer.attempts);
             attempts.value.take().ok_or_else(|| {
                 let problem =

@@ -59,6 +59,16 @@ impl Serialize for Event {
                     "isError": result.is_error; "durationMs": result.duration_ms
                 )
             }
+            Self::ToolExecutionPause { call, approval } => {
+                let content = &[Content::text("Not run yet: it is waiting for an approval.")];
+                tagged!(
+                    to, "tool_execution_end",
+                    "toolCallId": call.id, "toolName": call.name,
+                    "result": ToolResult { content, details: &Value::Null, usage: None, terminate: false },
+                    "isError": true, "paused": true; "approval": approval
+                )
+            }
+            Self::Custom(json) => json.serialize(to),
             Self::TurnEnd { message, tool_results } => {
                 let message = Message::Assistant(message.clone());
                 let results: Vec<_> =

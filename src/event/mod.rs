@@ -7,7 +7,9 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::message::{AssistantMessage, Content, Message, ToolCall, ToolResultMessage, Usage};
+use crate::message::{
+    Approval, AssistantMessage, Content, Message, ToolCall, ToolResultMessage, Usage,
+};
 
 /// One step of a run. Cheap to clone, and serialises to a line of Pi's JSON mode.
 ///
@@ -27,6 +29,7 @@ use crate::message::{AssistantMessage, Content, Message, ToolCall, ToolResultMes
 ///
 /// In a sequential batch, each call goes through all its events before the next one starts.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum Event {
     /// The run began.
     AgentStart,
@@ -72,6 +75,17 @@ pub enum Event {
         /// Whether the result asks to end the run.
         terminate: bool,
     },
+    /// In place of its end: a call waits, and the run is about to end as paused. It starts again when
+    /// the run goes on. In JSON it is a `tool_execution_end` with `"paused": true`.
+    ToolExecutionPause {
+        /// The call.
+        call: Arc<ToolCall>,
+        /// What it waits for. `None` if that is an earlier call.
+        approval: Option<Arc<Approval>>,
+    },
+    /// What a hook has [emitted](crate::Context::emit), such as a `compaction_start`. It comes
+    /// between any two other events, and serialises as it is.
+    Custom(Arc<Value>),
     /// The turn is over. The queues are read after this event.
     TurnEnd {
         /// The turn's last reply.
@@ -137,6 +151,8 @@ pub enum EndReason {
     Stopped,
     /// A hook consumed the prompt, so the model was not asked.
     Consumed,
+    /// Calls wait for [approvals](crate::Session::approvals).
+    Paused,
     /// There was more to do after the last permitted turn.
     TurnLimit,
     /// The run was aborted.

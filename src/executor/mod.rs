@@ -47,6 +47,7 @@ pub use fan_out::{FanOut, ItemError, Tally, fan_out};
 pub(crate) use job::supervise;
 pub use job::{Job, JobError};
 use schedule::Schedule;
+pub(crate) use schedule::unblocked;
 
 pub(crate) const DEFAULT_LIMIT: usize = 128;
 pub(crate) const DEFAULT_GRACE: Duration = Duration::from_secs(2);

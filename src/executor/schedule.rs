@@ -165,6 +165,21 @@ impl Schedule {
     }
 }
 
+/// For each job, whether it can finish although those that are marked as stuck do not.
+pub(crate) fn unblocked<'a>(
+    jobs: impl Iterator<Item = (ExecutionMode, &'a Access, bool)>,
+) -> Vec<bool> {
+    let mut schedule = Schedule::new(usize::MAX);
+    let stuck: Vec<_> =
+        jobs.map(|(mode, access, is_stuck)| (schedule.add(mode, access), is_stuck).1).collect();
+    while let Some(job) = schedule.start() {
+        if !stuck[job] {
+            schedule.finish(job);
+        }
+    }
+    schedule.jobs.iter().map(|job| job.finished).collect()
+}
+
 fn segments(key: &str) -> Vec<&str> {
     let mut segments = Vec::new();
     for segment in key.split(['/', '\\']) {

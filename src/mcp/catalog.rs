@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Server, search};
-use crate::{Error, ToolSpec, Value};
+use crate::{Error, ToolSpec, Value, json};
 
 const CACHE_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
 
@@ -20,12 +20,18 @@ pub(super) struct Listed {
     pub schema: Value,
 }
 
-impl From<rmcp::model::Tool> for Listed {
-    fn from(tool: rmcp::model::Tool) -> Self {
-        let description = tool.description.map(Into::into).or(tool.title).unwrap_or_default();
-        let schema = std::sync::Arc::unwrap_or_clone(tool.input_schema).into();
-        Self { name: tool.name.into(), description, schema }
+impl Listed {
+    pub fn read(mut tool: Value) -> Option<Self> {
+        let name = tool["name"].as_str()?.into();
+        let description =
+            tool["description"].as_str().or(tool["title"].as_str()).unwrap_or_default().into();
+        let schema = Some(tool["inputSchema"].take()).filter(Value::is_object);
+        Some(Self { name, description, schema: schema.unwrap_or(json!({ "type": "object" })) })
     }
+}
+
+pub(super) fn full_name(server: &str, tool: &str) -> String {
+    format!("{server}_{tool}")
 }
 
 pub(super) struct RemoteTool {
@@ -74,7 +80,7 @@ impl Catalog {
     /// Leaves out what the entry excludes.
     pub fn new(name: &str, server: &Server, listed: Vec<Listed>) -> Self {
         let tools = listed.into_iter().map(|listed| {
-            let name = format!("{name}_{}", listed.name);
+            let name = full_name(name, &listed.name);
             let folded = (name.to_lowercase(), listed.description.to_lowercase());
             RemoteTool { listed, name, folded, spec: OnceLock::new() }
         });
@@ -97,7 +103,7 @@ impl Catalog {
 
     pub fn find(&self, tool: &str) -> Result<&RemoteTool, Error> {
         self.by_name.get(tool).map(|&at| &self.tools[at]).ok_or_else(|| {
-            Error::config(search::unknown(&format!("{}_{tool}", self.server), &self.tools))
+            Error::config(search::unknown(&full_name(&self.server, tool), &self.tools))
         })
     }
 }

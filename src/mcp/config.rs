@@ -24,17 +24,68 @@ pub(super) fn parse(text: &str) -> Result<Vec<(String, Server)>, Error> {
         .map_err(|cause| Error::config("it is not valid JSON").with_cause(cause.to_string()))?;
     let is_entry = |entry: &Value| ["command", "url"].iter().any(|key| entry.get(key).is_some());
     let table = TABLES.iter().find_map(|&at| {
-        file.pointer(at)?.as_object().filter(|table| !at.is_empty() || table.values().any(is_entry))
+        let table = file
+            .pointer(at)
+            .filter(|table| !table["command"].is_string() && !table["url"].is_string());
+        table?.as_object().filter(|table| !at.is_empty() || table.values().any(is_entry))
     });
     let table = table.ok_or_else(|| Error::config("it has no `mcpServers` object"))?;
-    let is_on = |entry: &Value| entry["disabled"] != true && entry["enabled"] != false;
+    let is_on = |entry: &Value| {
+        entry["disabled"] != true
+            && entry["disabled"] != "true"
+            && entry["enabled"] != false
+            && entry["enabled"] != "false"
+    };
     let entries =
         table.iter().filter(|(name, entry)| is_on(entry) && !name.starts_with(['$', '/']));
     let server = |entry| {
-        let read = Entry { json: entry, expanded: Vec::new() }.read();
+        let read = Entry { json: &in_our_words(entry), expanded: Vec::new() }.read();
         read.unwrap_or_else(|problem| Server { problem: Some(problem), ..Server::default() })
     };
     Ok(entries.map(|(name, entry)| (name.clone(), server(entry))).collect())
+}
+
+/// Respells the forms that single clients have.
+fn in_our_words(entry: &Value) -> Value {
+    let mut fields = entry.as_object().cloned().unwrap_or_default();
+    fields.retain(|key, value| value != "" && (key != "tools" || value.is_array()));
+    if let Some(Value::Object(command)) = fields.get("command").cloned() {
+        fields.extend(
+            command
+                .into_iter()
+                .map(|(key, it)| (if key == "path" { "command".into() } else { key }, it)),
+        );
+    }
+    for value in fields
+        .get_mut("env")
+        .and_then(Value::as_object_mut)
+        .into_iter()
+        .flat_map(|it| it.values_mut())
+    {
+        if let Some(name) =
+            value.as_str().and_then(|it| it.strip_prefix('$')).filter(|it| is_set(it))
+        {
+            *value = json!(format!("${{{name}}}"));
+        }
+    }
+    for key in ["oauth", "auth"] {
+        let Some(oauth) = fields.get_mut(key).and_then(Value::as_object_mut) else { continue };
+        if let Some(Value::Array(scopes)) = oauth.remove("scopes") {
+            oauth.entry("scope").or_insert(json!(
+                scopes.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(" ")
+            ));
+        }
+        if let Some(port) = oauth.get("callbackPort").and_then(Value::as_u64) {
+            oauth
+                .entry("redirectUri")
+                .or_insert(json!(format!("http://localhost:{port}/callback")));
+        }
+    }
+    fields.into()
+}
+
+fn is_set(variable: &str) -> bool {
+    std::env::vars_os().any(|(name, _)| name == variable)
 }
 
 /// Reads only the fields that we use, so that another client's cannot spoil an entry.
@@ -50,6 +101,9 @@ impl Entry<'_> {
         }
         let mut command = match self.json["command"] {
             Value::Array(_) => self.field(&["command"])?.unwrap_or_default(),
+            _ if self.json["args"].as_array().is_some_and(|args| !args.is_empty()) => {
+                self.field(&["command"])?.iter().map(|it: &String| at_home(it.trim())).collect()
+            }
             _ => self.field(&["command"])?.map(words).unwrap_or_default(),
         };
         command.extend(self.field::<Vec<String>>(&["args"])?.unwrap_or_default());
@@ -75,7 +129,7 @@ impl Entry<'_> {
                 .as_u64()
                 .filter(|ms| *ms > 0)
                 .map(Duration::from_millis),
-            included: self.field(&["includeTools", "enabledTools"])?,
+            included: self.field(&["includeTools", "enabledTools", "tools"])?,
             excluded: self.field(&["excludeTools", "disabledTools"])?.unwrap_or_default(),
             direct: match self.json["directTools"] {
                 Value::Bool(true) => vec!["*".into()],
@@ -140,7 +194,7 @@ impl Entry<'_> {
 fn words(command: String) -> Vec<String> {
     match at_home(command.trim()) {
         path if std::path::Path::new(&path).exists() => vec![path],
-        line => line.split_whitespace().map(Into::into).collect(),
+        line => shlex::split(&line).unwrap_or(vec![line]),
     }
 }
 

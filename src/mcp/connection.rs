@@ -20,7 +20,7 @@ use tokio_util::sync::DropGuard;
 use super::Settings;
 use super::dial::Process;
 use super::elicitation::Client;
-use super::tap::{Listener, Signals, Tap};
+use super::tap::{Listener, Scrub, Signals, Tap};
 use crate::sync::{lock, until};
 use crate::{CancellationToken, ToolContext};
 
@@ -152,9 +152,11 @@ impl Connection {
         &self,
         mut request: ClientRequest,
         cx: &ToolContext,
+        scrub: Scrub,
         patience: Duration,
     ) -> Result<ServerResult, ServiceError> {
-        let listener = Arc::new(Listener { cx: cx.clone(), heard: Mutex::new(Instant::now()) });
+        let listener =
+            Arc::new(Listener { cx: cx.clone(), scrub, heard: Mutex::new(Instant::now()) });
         request.extensions_mut().insert(Arc::downgrade(&listener));
         let handle = self.peer.send_request_with_option(request, Default::default()).await?;
         let mut unanswered = Unanswered { peer: &self.peer, id: Some(handle.id.clone()) };

@@ -6,7 +6,6 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use rmcp::ServiceError;
-use rmcp::model::ErrorCode;
 use rmcp::service::ClientInitializeError;
 use rmcp::transport::{DynamicTransportError, StreamableHttpClientTransport, auth::AuthClient};
 use tokio::time::{Instant, timeout};
@@ -15,7 +14,7 @@ use super::catalog::{self, Catalog, Listed};
 use super::connection::{Connection, Lease, Unopened};
 use super::discovery::{HttpError, challenge_in};
 use super::oauth::Auth;
-use super::tap::Signals;
+use super::tap::{Scrub, Signals, is_session_lost};
 use super::tokens::{file_for, write_private};
 use super::{Server, Settings, dial};
 use crate::error::Chain;
@@ -23,7 +22,6 @@ use crate::process::redact;
 use crate::sync::lock;
 use crate::{Error, ErrorKind};
 
-pub(super) const MAX_PAGES: usize = 5000;
 const MAX_ERROR_CHARS: usize = 8000;
 
 pub(super) struct Link {
@@ -31,6 +29,8 @@ pub(super) struct Link {
     pub server: Server,
     pub settings: Arc<Settings>,
     pub auth: Option<Auth>,
+    /// Removes the tokens that the server is sent from what it says.
+    pub scrub: Scrub,
     /// Held while connecting or listing.
     turn: tokio::sync::Mutex<()>,
     connection: Mutex<Option<Arc<Connection>>>,
@@ -44,7 +44,11 @@ impl Link {
     pub fn new(name: String, server: Server, settings: Arc<Settings>) -> Self {
         let auth = Auth::new(&name, &server, &settings);
         let (turn, connection, catalog, failure) = Default::default();
-        Self { name, server, settings, auth, turn, connection, catalog, failure }
+        let (vault, fixed) = (auth.as_ref().map(|auth| auth.vault.clone()), server.credentials());
+        let scrub = Arc::new(move |text| {
+            vault.iter().fold(redact(text, &fixed), |text, vault| vault.redact(text))
+        });
+        Self { name, server, settings, auth, scrub, turn, connection, catalog, failure }
     }
 
     pub fn problem(&self) -> Option<Error> {
@@ -160,7 +164,7 @@ impl Link {
     }
 
     pub fn without_tokens(&self, text: String) -> String {
-        self.auth.iter().fold(text, |text, auth| auth.vault.redact(text))
+        (self.scrub)(text)
     }
 
     async fn lease(&self) -> Result<(Lease, Arc<Catalog>), Error> {
@@ -178,7 +182,7 @@ impl Link {
         }
         let listed = Box::pin(async {
             let lease = if let Some(lease) = current() { lease } else { self.connect().await? };
-            let catalog = self.list(&lease).await?;
+            let catalog = self.list_tools(&lease).await?;
             *lock(self.catalog_slot()) = Some(catalog.clone());
             *lock(&self.connection) = Some(lease.0.clone());
             Ok((lease, catalog))
@@ -230,19 +234,16 @@ impl Link {
         })
     }
 
-    async fn list(&self, connection: &Connection) -> Result<Arc<Catalog>, Error> {
-        let (changes, limit) =
-            (connection.signals.changes.load(Relaxed), self.settings.startup_timeout);
-        let listing =
-            timeout(limit, connection.peer.list_all_tools_with_max_pages(MAX_PAGES)).await;
-        let tools: Vec<Listed> =
-            match listing.unwrap_or(Err(ServiceError::Timeout { timeout: limit })) {
-                Ok(all) => all.items.into_iter().map(Into::into).collect(),
-                Err(ServiceError::McpError(error)) if error.code == ErrorCode::METHOD_NOT_FOUND => {
-                    Vec::new()
-                }
-                Err(error) => return Err(self.explain(connection, error).await),
-            };
+    async fn list_tools(&self, connection: &Connection) -> Result<Arc<Catalog>, Error> {
+        let changes = connection.signals.changes.load(Relaxed);
+        let listed = self
+            .list(connection, "tools/list", "tools")
+            .await?
+            .into_iter()
+            .filter_map(Listed::read);
+        let tools: Vec<_> = listed
+            .map(|it| Listed { description: self.without_tokens(it.description), ..it })
+            .collect();
         if let (Some(path), Ok(bytes)) = (self.cache_file(), serde_json::to_vec(&tools))
             && let Err(error) = write_private(path, bytes).await
         {
@@ -297,9 +298,4 @@ impl Link {
             self.error(ErrorKind::Rejected, format!("sign-in failed: {}", Chain(&*cause)))
         })
     }
-}
-
-/// The protocol says 404, on which rmcp starts anew. The official SDK's examples say 400, in these words.
-fn is_session_lost(error: &rmcp::ErrorData) -> bool {
-    error.code.0 == -32000 && error.message.starts_with("Bad Request")
 }

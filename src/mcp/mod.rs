@@ -23,6 +23,7 @@ mod dial;
 mod discovery;
 mod elicitation;
 mod link;
+mod list;
 mod oauth;
 mod output;
 mod promoted;
@@ -33,6 +34,7 @@ mod tokens;
 mod tool;
 mod vault;
 
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 
@@ -77,7 +79,15 @@ impl Mcp {
 
     /// Promotes what the entries list under `directTools`, with an error for each that cannot be.
     pub async fn direct_tools(&self) -> Vec<Result<Arc<dyn Tool>, Error>> {
-        join_all(self.0.links.iter().map(promoted::direct)).await.into_iter().flatten().collect()
+        let mut names = HashSet::from(["mcp".to_owned()]);
+        let mut unique = |tool: Arc<dyn Tool>| match tool.spec().name() {
+            name if names.insert(name.into()) => Ok(tool),
+            name => Err(Error::config(format!(
+                "two MCP tools would be called `{name}`; the second is left out"
+            ))),
+        };
+        let all = join_all(self.0.links.iter().map(promoted::direct)).await;
+        all.into_iter().flatten().map(|tool| tool.and_then(&mut unique)).collect()
     }
 
     /// Begins to sign in to a server, and returns the URL that the user must open. With client

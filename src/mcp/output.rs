@@ -1,17 +1,25 @@
 //! Calls and reads, and what the model is shown of their results.
 
-use rmcp::ServiceError;
 use rmcp::model::{
     CallToolRequest, CallToolRequestParams, CallToolResult, ClientRequest, ContentBlock,
     ReadResourceRequest, ReadResourceRequestParams, ResourceContents, ServerResult,
 };
 
+use serde::Deserialize;
+
 use super::connection::Lease;
-use super::link::{Link, MAX_PAGES};
+use super::link::Link;
+use crate::sync::until_aborted;
 use crate::{Content, Error, ErrorKind, ToolContext, ToolOutput, Value, json};
 
-/// What every provider takes. Another image would make it refuse the conversation from then on.
-const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
+/// What every provider takes, by its first bytes. Another image would make a provider refuse the
+/// conversation from then on.
+const IMAGES: [(&[u8], &str); 4] = [
+    (b"\x89PNG", "image/png"),
+    (b"\xff\xd8\xff", "image/jpeg"),
+    (b"GIF8", "image/gif"),
+    (b"RIFF", "image/webp"),
+];
 const MAX_IMAGE_BYTES: usize = 5 << 20;
 
 impl Link {
@@ -21,6 +29,9 @@ impl Link {
         arguments: &Value,
         cx: &ToolContext,
     ) -> Result<ToolOutput, Error> {
+        if !self.is_connected() {
+            until_aborted(cx.cancellation(), Box::pin(self.run(async |_, _| Ok(())))).await?;
+        }
         let result = self.run(|lease, catalog| async move {
             catalog.find(tool)?.check(arguments)?;
             let mut call = CallToolRequestParams::new(tool.to_owned());
@@ -29,12 +40,11 @@ impl Link {
         });
         let result = match result.await? {
             ServerResult::CallToolResult(result) => result,
-            // Such as a result without any content.
-            other => serde_json::from_value::<CallToolResult>(json!(other)).unwrap_or_default(),
+            other => salvage(json!(other)),
         };
         let mut content: Vec<_> = result.content.into_iter().map(block).collect();
         let mut details = json!({ "server": self.name, "tool": tool });
-        if let Some(structured) = result.structured_content {
+        if let Some(structured) = result.structured_content.filter(|it| !it.is_null()) {
             let text = self.without_tokens(structured.to_string());
             if !content.iter().filter_map(Content::as_text).any(|shown| repeats(shown, &structured))
             {
@@ -58,32 +68,6 @@ impl Link {
         }
     }
 
-    /// A line for each resource and template.
-    pub async fn resources(&self) -> Result<Vec<String>, Error> {
-        let line = |uri: String, name: String, about: Option<String>| {
-            self.without_tokens(format!("{uri} ({name}) {:.200}", about.unwrap_or_default()))
-        };
-        self.run(|lease, _| async move {
-            let (peer, timeout) = (&lease.peer, self.settings.startup_timeout);
-            let both = async {
-                let plain =
-                    peer.list_all_resources_with_max_pages(MAX_PAGES).await?.items.into_iter();
-                let templates = peer.list_all_resource_templates_with_max_pages(MAX_PAGES).await;
-                let templates = templates.into_iter().flat_map(|all| all.items);
-                let templates = templates.map(|it| line(it.uri_template, it.name, it.description));
-                Ok(plain.map(|it| line(it.uri, it.name, it.description)).chain(templates).collect())
-            };
-            match tokio::time::timeout(timeout, both)
-                .await
-                .unwrap_or(Err(ServiceError::Timeout { timeout }))
-            {
-                Ok(lines) => Ok(lines),
-                Err(error) => Err(self.explain(&lease, error).await),
-            }
-        })
-        .await
-    }
-
     async fn ask(
         &self,
         lease: Lease,
@@ -91,7 +75,7 @@ impl Link {
         cx: &ToolContext,
     ) -> Result<ServerResult, Error> {
         let patience = self.server.call_timeout.unwrap_or(self.settings.call_timeout);
-        match lease.request(request, cx, patience).await {
+        match lease.request(request, cx, self.scrub.clone(), patience).await {
             Ok(result) => Ok(result),
             Err(error) => Err(Box::pin(self.explain(&lease, error)).await),
         }
@@ -133,6 +117,21 @@ pub(super) fn shown(outcome: Result<ToolOutput, Error>, limit: usize) -> ToolOut
     output
 }
 
+/// What can be read of a result that breaks the protocol. The rest is shown as JSON.
+fn salvage(json: Value) -> CallToolResult {
+    let block = |it: &Value| {
+        ContentBlock::deserialize(it).unwrap_or_else(|_| ContentBlock::text(it.to_string()))
+    };
+    let mut result = CallToolResult::success(match &json["content"] {
+        Value::Array(blocks) => blocks.iter().map(block).collect(),
+        Value::String(text) => vec![ContentBlock::text(text)],
+        _ => vec![block(&json)],
+    });
+    result.is_error = json["isError"].as_bool();
+    result.structured_content = json.get("structuredContent").cloned();
+    result
+}
+
 /// Servers are asked to repeat structured content as text, and many wrap their text as one field.
 fn repeats(text: &str, structured: &Value) -> bool {
     let fields = structured.as_object().filter(|fields| fields.len() == 1);
@@ -162,9 +161,14 @@ fn resource(contents: ResourceContents) -> Content {
 
 fn binary(base64: String, kind: String) -> Content {
     use base64::prelude::{BASE64_STANDARD, Engine};
-    let is_image = IMAGE_TYPES.contains(&&*kind) && base64.len() <= MAX_IMAGE_BYTES;
+    let is_shown = kind.starts_with("image/") && base64.len() <= MAX_IMAGE_BYTES;
     match BASE64_STANDARD.decode(&base64) {
-        Ok(bytes) if is_image && !bytes.is_empty() => Content::image(base64, kind),
+        Ok(bytes)
+            if is_shown
+                && let Some((_, kind)) = IMAGES.iter().find(|it| bytes.starts_with(it.0)) =>
+        {
+            Content::image(base64, *kind)
+        }
         Ok(bytes) if kind.starts_with("text/") => Content::text(String::from_utf8_lossy(&bytes)),
         Ok(bytes) => {
             Content::text(format!("[{} bytes of {kind:.100}, which cannot be shown]", bytes.len()))

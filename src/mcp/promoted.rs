@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::catalog::{RemoteTool, is_among};
+use super::catalog::{RemoteTool, full_name, is_among};
 use super::link::Link;
 use super::output::shown;
 use crate::message::Target;
@@ -32,20 +32,19 @@ pub(super) async fn direct(link: &Arc<Link>) -> Vec<Result<Arc<dyn Tool>, Error>
     if link.server.direct.is_empty() {
         return Vec::new();
     }
-    match link.catalog().await {
-        Ok(all) => all
-            .tools()
-            .iter()
-            .filter(|it| is_among(&link.server.direct, it))
-            .map(|it| tool(link, it))
-            .collect(),
-        Err(error) => vec![Err(error)],
-    }
+    let catalog = match link.catalog().await {
+        Ok(catalog) => catalog,
+        Err(error) => return vec![Err(error)],
+    };
+    let (named, all) = (&link.server.direct, catalog.tools());
+    let unknown = named.chunks(1).filter(|name| !all.iter().any(|it| is_among(name, it)));
+    let unknown = unknown.filter_map(|name| catalog.find(&name[0]).err().map(Err));
+    all.iter().filter(|it| is_among(named, it)).map(|it| tool(link, it)).chain(unknown).collect()
 }
 
 /// The call as hooks see it, whether or not its tool is promoted.
 pub(super) fn inner_call(link: &Link, tool: &str, arguments: Value) -> ToolCall {
-    let mut call = ToolCall::new("", format!("{}_{tool}", link.name), arguments);
+    let mut call = ToolCall::new("", full_name(&link.name, tool), arguments);
     call.target = Some(Box::new(Target { server: link.name.clone(), tool: tool.into() }));
     call
 }

@@ -82,11 +82,23 @@ impl Server {
         json!([self.command, self.env, format!("{cwd:?}"), self.url, self.headers]).to_string()
     }
 
+    /// What must not show even in a result.
+    pub(super) fn credentials(&self) -> Vec<String> {
+        let is_secret = |name: &str| {
+            ["auth", "key", "secret", "token"].iter().any(|it| name.to_lowercase().contains(it))
+        };
+        let values = self.headers.iter().filter(|(name, _)| is_secret(name));
+        values.filter_map(|(_, value)| Some(value.trim().rsplit(' ').next()?.into())).collect()
+    }
+
     /// What must not show in an error.
     pub(super) fn secrets(&self) -> Vec<String> {
         let last_words = self.headers.values().filter_map(|value| value.rsplit(' ').next());
         let query = self.url.iter().filter_map(|url| Some(url.split_once('?')?.1));
-        let given = self.env.values().chain(&self.expanded).map(String::as_str);
+        let is_word =
+            |value: &&str| value.len() < 16 && value.chars().all(|c| c.is_ascii_lowercase());
+        let given =
+            self.env.values().chain(&self.expanded).map(String::as_str).filter(|it| !is_word(it));
         let secret = self.oauth.iter().filter_map(|oauth| oauth.client_secret.as_deref());
         let url = self.url.as_deref().into_iter();
         url.chain(query).chain(last_words).chain(given).chain(secret).map(Into::into).collect()
@@ -106,8 +118,10 @@ pub struct OAuth {
     /// Whether a user takes part.
     pub grant_type: Grant,
     /// A client that is registered already. Without one, a new one is.
+    #[serde(alias = "CLIENT_ID")]
     pub client_id: Option<String>,
     /// That client's secret.
+    #[serde(alias = "CLIENT_SECRET")]
     pub client_secret: Option<String>,
     /// In place of a secret, for client credentials: a PEM key that signs a JWT.
     pub private_key: Option<String>,

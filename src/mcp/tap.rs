@@ -16,6 +16,14 @@ use tokio::time::Instant;
 use crate::sync::lock;
 use crate::{CancellationToken, ToolContext, ToolOutput, json};
 
+pub(super) type Scrub = Arc<dyn Fn(String) -> String + Send + Sync>;
+
+/// The protocol says 404, on which rmcp starts anew. The official SDK's examples say 400, in these words.
+pub(super) fn is_session_lost(error: &rmcp::ErrorData) -> bool {
+    let why = error.message.strip_prefix("Bad Request: ").filter(|_| error.code.0 == -32000);
+    matches!(why, Some("No valid session ID provided" | "Server not initialized"))
+}
+
 /// What a connection has learnt from its messages.
 #[derive(Default)]
 pub(super) struct Signals {
@@ -35,6 +43,7 @@ pub(super) struct Signals {
 /// A call's interest in its progress. It travels in the request's extensions.
 pub(super) struct Listener {
     pub cx: ToolContext,
+    pub scrub: Scrub,
     pub heard: Mutex<Instant>,
 }
 
@@ -55,8 +64,11 @@ impl<T> Tap<T> {
         *lock(&listener.heard) = Instant::now();
         let ProgressNotificationParam { progress, total, message, .. } = notice;
         let count = total.map_or(progress.to_string(), |total| format!("{progress}/{total}"));
-        let update =
-            ToolOutput::new(message.as_ref().map_or(count, |text| format!("{text:.2000}")));
+        let update = ToolOutput::new(
+            message
+                .as_ref()
+                .map_or(count, |text| format!("{:.2000}", (listener.scrub)(text.clone()))),
+        );
         listener.cx.update(update.with_details(json!({ "progress": progress, "total": total })));
         Some(())
     }
@@ -96,7 +108,7 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for Tap<T> {
                 // Nobody could tell which request it answers, so they would all wait in vain.
                 Some(JsonRpcMessage::Error(it)) if self.is_http && it.id.is_none() => {
                     self.signals.fault.get_or_init(|| it.error.message.to_string());
-                    self.signals.turned_away.store(true, Relaxed);
+                    self.signals.turned_away.store(is_session_lost(&it.error), Relaxed);
                     break;
                 }
                 Some(_) => return message,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use sha2::{Digest, Sha256};
 use tokio::task::spawn_blocking;
 
-use crate::private::create_dir;
+use crate::private::{self, create_dir, unless_missing};
 use crate::{BoxError, async_trait};
 
 /// Keeps a secret text for each server, such as in a keychain or a database.
@@ -20,6 +20,12 @@ pub trait TokenStore: Send + Sync + 'static {
 
     /// Replaces it.
     async fn save(&self, key: &str, secret: &str) -> Result<(), BoxError>;
+
+    /// Keeps other processes from refreshing these tokens until the value is dropped. A server may
+    /// end a sign-in whose refresh token is used twice.
+    async fn lock(&self, _key: &str) -> Result<Box<dyn Send>, BoxError> {
+        Ok(Box::new(()))
+    }
 }
 
 #[async_trait]
@@ -30,6 +36,10 @@ impl<S: TokenStore + ?Sized> TokenStore for Arc<S> {
 
     async fn save(&self, key: &str, secret: &str) -> Result<(), BoxError> {
         (**self).save(key, secret).await
+    }
+
+    async fn lock(&self, key: &str) -> Result<Box<dyn Send>, BoxError> {
+        (**self).lock(key).await
     }
 }
 
@@ -48,15 +58,18 @@ impl FileTokens {
 impl TokenStore for FileTokens {
     async fn load(&self, key: &str) -> Result<Option<String>, BoxError> {
         let path = file_for(&self.0, key);
-        match spawn_blocking(|| std::fs::read_to_string(path)).await? {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            read => Ok(Some(read?)),
-        }
+        Ok(unless_missing(spawn_blocking(|| std::fs::read_to_string(path)).await?)?)
     }
 
     async fn save(&self, key: &str, secret: &str) -> Result<(), BoxError> {
         let saved = write_private(file_for(&self.0, key), secret.into()).await;
         Ok(saved.map_err(|error| format!("cannot write in {}: {error}", self.0.display()))?)
+    }
+
+    async fn lock(&self, key: &str) -> Result<Box<dyn Send>, BoxError> {
+        let path = file_for(&self.0, key).with_extension("lock");
+        let file = private::file(std::fs::File::options().append(true).create(true)).open(path)?;
+        Ok(Box::new(spawn_blocking(|| file.lock().map(|()| file)).await??))
     }
 }
 

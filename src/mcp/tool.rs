@@ -10,6 +10,7 @@ use serde::Deserialize;
 use super::catalog::RemoteTool;
 use super::output::shown;
 use super::{Link, Mcp, promoted, search};
+use crate::sync::until_aborted;
 use crate::tool::given;
 use crate::{
     Error, Tool, ToolCall, ToolContext, ToolError, ToolOutput, ToolSpec, Value, async_trait, json,
@@ -38,7 +39,7 @@ struct Arguments {
     /// The tool to call, as `<server>_<tool>`.
     tool: Option<String>,
     /// The tool's arguments, as an object or JSON text. For `read`, {"uri"}; for `auth-complete`, {"redirectUrl"} or
-    /// {"code", "state"}.
+    /// {"code", "state"} and any "iss".
     #[schemars(extend("anyOf" = [{ "type": "object" }, { "type": "string" }]))]
     args: Option<Value>,
     /// Whether `search` is a regular expression.
@@ -63,9 +64,15 @@ impl Arguments {
         ] {
             *field = given(field.take());
         }
-        it.action.take_if(|action| {
-            ["call", "search", "describe", "connect", "list", "status"].contains(&&**action)
-        });
+        // Actions that models invent. Only one of them means that the tool should run.
+        match it.action.as_deref() {
+            Some("describe") => it.describe = it.describe.or(it.tool.take()),
+            Some("search") => it.search = it.search.or(it.tool.take()),
+            Some("connect" | "list" | "status") => it.tool = None,
+            Some("call") => {}
+            _ => return Ok(it),
+        }
+        it.action = None;
         Ok(it)
     }
 
@@ -154,8 +161,7 @@ impl Mcp {
         if let Some(call) = self.inner(&mut it)? {
             return self.forward(&call, cx).await;
         }
-        let text = cx.cancellation().run_until_cancelled(Box::pin(self.look(it, arguments))).await;
-        text.unwrap_or_else(|| Err(Error::aborted())).map(Into::into)
+        until_aborted(cx.cancellation(), Box::pin(self.look(it, arguments))).await.map(Into::into)
     }
 
     async fn look(&self, mut it: Arguments, raw: &Value) -> Result<String, Error> {
@@ -186,7 +192,11 @@ impl Mcp {
             return self.search(query, &it).await;
         }
         let catalog = match (&it.connect, &it.server) {
-            (Some(server), _) => self.link(server)?.run(async |_, catalog| Ok(catalog)).await?,
+            (Some(server), _) => {
+                let link = self.link(server)?;
+                link.retire();
+                link.run(async |_, catalog| Ok(catalog)).await?
+            }
             (None, Some(server)) => self.link(server)?.catalog().await?,
             (None, None) => return Ok(it.page("MCP servers", &self.0.links, usize::MAX, status)),
         };

@@ -119,7 +119,9 @@ impl CredentialStore for Vault {
 
     /// Another process may have used up the refresh token that we know.
     async fn acquire_refresh_guard(&self) -> Result<Option<CredentialRefreshGuard>, AuthError> {
-        self.reload().await.map(|_| None)
+        let Some(store) = &self.0.store else { return Ok(None) };
+        let guard = store.lock(&self.0.key).await.map_err(failed)?;
+        self.reload().await.map(|_| Some(CredentialRefreshGuard::new(guard)))
     }
 }
 

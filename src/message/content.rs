@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 /// What a user or a tool shows the model.
@@ -53,14 +53,6 @@ impl Content {
 /// The texts of `content`, a line apart.
 pub(crate) fn text_of(content: &[Content]) -> String {
     content.iter().filter_map(Content::as_text).collect::<Vec<_>>().join("\n")
-}
-
-/// Pi writes a lone text as a bare string.
-pub(super) fn text_or_list<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Content>, D::Error> {
-    match Value::deserialize(from)? {
-        Value::String(text) => Ok(vec![Content::Text { text }]),
-        list => serde_json::from_value(list).map_err(serde::de::Error::custom),
-    }
 }
 
 /// One part of a model's reply. Signatures are opaque, and go back only to the model that made them.

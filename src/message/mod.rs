@@ -1,19 +1,23 @@
 //! The transcript's messages: plain data that serialises to Pi's JSON.
 
+mod approval;
 mod assistant;
 mod content;
+mod foreign;
+mod read;
 mod usage;
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use serde::de::Error as _;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use approval::{Approval, Verdict};
 pub use assistant::{AssistantMessage, RetryNotice, StopReason};
 pub(crate) use content::text_of;
 pub use content::{Block, Content, Target, ToolCall};
+pub(crate) use foreign::summary;
 pub use usage::{Cost, Usage};
 
 /// One entry of a transcript. Immutable and shared, so a clone costs a reference count.
@@ -30,7 +34,8 @@ pub enum Message {
     ToolResult(Arc<ToolResultMessage>),
     /// Of a kind that the application defines.
     Custom(Arc<CustomMessage>),
-    /// JSON with a role that this crate does not know. It is kept whole and never sent to a model.
+    /// JSON with another role, which is kept whole. A model is shown Pi's `compactionSummary`,
+    /// `branchSummary` and `bashExecution` as their [`text`](Self::text), and no other.
     #[serde(untagged)]
     Other(Arc<Value>),
 }
@@ -48,7 +53,7 @@ impl Message {
             Self::Assistant(message) => message.text(),
             Self::ToolResult(message) => message.text(),
             Self::Custom(message) => text_of(&message.content),
-            Self::Other(_) => String::new(),
+            Self::Other(json) => foreign::text(json),
         }
     }
 
@@ -78,6 +83,25 @@ impl Message {
         }
     }
 
+    /// About how many tokens it adds to a request: one for every four bytes, and 1,200 for an image.
+    pub fn estimated_tokens(&self) -> u64 {
+        let content =
+            |parts: &[Content]| parts.iter().map(|it| it.as_text().map_or(4800, str::len)).sum();
+        let block = |block: &Block| match block {
+            Block::Text { text, .. } | Block::Thinking { text, .. } => text.len(),
+            Block::ToolCall(call) => call.name.len() + call.arguments.to_string().len(),
+        };
+        let bytes: usize = match self {
+            Self::User(message) => content(&message.content),
+            Self::Assistant(reply) if reply.failed() => 0,
+            Self::Assistant(reply) => reply.content.iter().map(block).sum(),
+            Self::ToolResult(result) => content(&result.content) + result.tool_name.len(),
+            Self::Custom(message) => content(&message.content),
+            Self::Other(json) => foreign::text(json).len(),
+        };
+        bytes.div_ceil(4) as u64
+    }
+
     /// Tells one shared message from another for as long as both are alive.
     pub(crate) fn identity(&self) -> usize {
         match self {
@@ -90,27 +114,12 @@ impl Message {
     }
 }
 
-// Not derived: a known role with damaged fields must fail, not pass as `Other`.
-impl<'de> Deserialize<'de> for Message {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let json = Value::deserialize(from)?;
-        match json["role"].as_str().ok_or_else(|| D::Error::missing_field("role"))? {
-            "user" => serde_json::from_value(json).map(Self::User),
-            "assistant" => serde_json::from_value(json).map(Self::Assistant),
-            "toolResult" => serde_json::from_value(json).map(Self::ToolResult),
-            "custom" => serde_json::from_value(json).map(Self::Custom),
-            _ => Ok(Self::Other(Arc::new(json))),
-        }
-        .map_err(D::Error::custom)
-    }
-}
-
 /// What a user said.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct UserMessage {
     /// Texts and images.
-    #[serde(deserialize_with = "content::text_or_list")]
+    #[serde(deserialize_with = "read::text_or_list")]
     pub content: Vec<Content>,
     /// Unix milliseconds.
     #[serde(default)]
@@ -139,7 +148,7 @@ pub struct ToolResultMessage {
     /// The tool that the call named.
     pub tool_name: String,
     /// What the model is shown.
-    #[serde(deserialize_with = "content::text_or_list")]
+    #[serde(deserialize_with = "read::text_or_list")]
     pub content: Vec<Content>,
     /// Data for the application. The model never sees it.
     #[serde(default, skip_serializing_if = "Value::is_null")]
@@ -195,7 +204,7 @@ pub struct CustomMessage {
     #[serde(rename = "customType")]
     pub kind: String,
     /// What the model is shown, as if from the user. If empty, the model sees nothing.
-    #[serde(default, deserialize_with = "content::text_or_list")]
+    #[serde(default, deserialize_with = "read::text_or_list")]
     pub content: Vec<Content>,
     /// Whether a user interface should show it.
     #[serde(default)]
@@ -250,6 +259,6 @@ pub(crate) fn millis(duration: Duration) -> u64 {
     duration.as_millis().try_into().unwrap_or(u64::MAX)
 }
 
-fn now_ms() -> u64 {
+pub(crate) fn now_ms() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, millis)
 }

@@ -29,10 +29,13 @@ impl Usage {
     /// The usage of all these messages. Its cost is unknown if any reply's is, even if that reply
     /// came without a count.
     pub fn of(messages: &[Message]) -> Self {
+        messages.iter().map(Message::usage).sum::<Self>().unless_unpriced(messages)
+    }
+
+    pub(crate) fn unless_unpriced(self, messages: &[Message]) -> Self {
         let mut replies = messages.iter().filter_map(Message::as_assistant);
         let unknown = replies.any(|reply| reply.usage.cost.is_none() && !reply.content.is_empty());
-        let sum: Self = messages.iter().map(Message::usage).sum();
-        Self { cost: sum.cost.filter(|_| !unknown), ..sum }
+        Self { cost: self.cost.filter(|_| !unknown), ..self }
     }
 
     /// All prompt and output tokens.

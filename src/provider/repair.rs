@@ -115,6 +115,7 @@ impl Repair {
             }
             Message::User(user) => (self.fit(&user.content), user.timestamp),
             Message::Custom(custom) => (self.fit(&custom.content), custom.timestamp),
+            Message::Other(_) => (self.fit(&[Content::text(message.text())]), 0),
             _ => return None,
         };
         (!content.is_empty()).then(|| UserMessage { content, timestamp }.into())

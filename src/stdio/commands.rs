@@ -6,13 +6,18 @@ use crate::message::UserMessage;
 use crate::{Content, Message, QueueMode, Session, Thinking, Value, json};
 
 #[derive(Deserialize)]
-#[serde(tag = "type", rename_all = "snake_case")]
+#[serde(tag = "type", rename_all = "snake_case", rename_all_fields = "camelCase")]
 pub(super) enum Command {
     Prompt(Said),
     Steer(Said),
     FollowUp(Said),
     Abort,
     ClearQueue,
+    Compact { custom_instructions: Option<String> },
+    NewSession,
+    SwitchSession { session_path: std::path::PathBuf },
+    Fork { entry_id: String },
+    GetForkMessages,
     GetState,
     GetMessages,
     GetLastAssistantText,
@@ -52,7 +57,7 @@ pub(super) fn texts(messages: &[Message]) -> Vec<String> {
 
 pub(super) fn state(session: &Session) -> Value {
     let (model, queued) = (session.model(), session.queued());
-    json!({
+    let mut state = json!({
         "model": { "id": model.id, "name": model.id, "provider": model.provider, "api": model.api },
         "thinkingLevel": session.thinking(),
         "isStreaming": session.is_running(),
@@ -60,10 +65,14 @@ pub(super) fn state(session: &Session) -> Value {
         "steeringMode": session.steering_mode(),
         "followUpMode": session.follow_up_mode(),
         "sessionId": session.id(),
-        "autoCompactionEnabled": false,
+        "autoCompactionEnabled": super::sessions::compaction(session).is_some(),
         "messageCount": session.messages().len(),
         "pendingMessageCount": queued.steering.len() + queued.follow_up.len(),
-    })
+    });
+    if let Some(file) = session.agent().store().and_then(|store| store.path(session.id())) {
+        state["sessionFile"] = json!(file.to_string_lossy());
+    }
+    state
 }
 
 pub(super) fn last_text(session: &Session) -> Value {

@@ -20,10 +20,10 @@ mod commands;
 mod output;
 mod rpc;
 mod runs;
+mod sessions;
 mod text;
 
 use std::io;
-use std::time::SystemTime;
 
 use tokio::io::AsyncWrite;
 
@@ -35,6 +35,7 @@ pub use text::text;
 
 /// Runs one prompt, and writes a session header and then each event as a line of JSON.
 ///
+/// A prompt without messages takes up what the session left unfinished.
 /// It goes on for as long as the session [expects a notice](Session::next_run), with a run for each.
 /// The outer error is the writer's; the inner one is the first that a run had.
 pub async fn json(
@@ -43,9 +44,7 @@ pub async fn json(
     out: impl AsyncWrite + Unpin,
 ) -> io::Result<Result<Outcome, RunError>> {
     let mut lines = Lines::new(out);
-    let timestamp = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
-    let cwd = std::env::current_dir().unwrap_or_default();
-    lines.push(&crate::json!({ "type": "session", "version": 3, "id": session.id(), "timestamp": timestamp, "cwd": cwd.to_string_lossy() }))?;
+    lines.push(&crate::store::header(session.id()))?;
     let mut runs = Runs::new(session, prompt);
     while let Some(event) = lines.out.wait_for(runs.next()).await? {
         lines.event(&event)?;

@@ -2,16 +2,19 @@
 
 use std::io;
 use std::pin::pin;
+use std::sync::Mutex;
 
 use futures::future::Either;
 use futures::{Stream, StreamExt, stream};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, BufReader};
-use tokio::sync::mpsc;
+use tokio::sync::{Notify, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::commands::{self, Command, Said, WhenBusy, texts};
 use super::output::Lines;
-use crate::{BoxError, Event, Queued, Run, Session, Value, json};
+use super::sessions;
+use crate::sync::lock;
+use crate::{BoxError, Error, Event, Queued, Run, Session, Value, compaction, json};
 
 const MAX_LINE_BYTES: u64 = 64 << 20;
 const READ_AHEAD: usize = 64;
@@ -22,27 +25,31 @@ type Request = io::Result<Result<Value, String>>;
 /// Answers commands, a line of JSON each, and writes the events of the runs that they or
 /// [notices](crate::Notifier) start.
 ///
-/// When `input` ends, a run that is still going is aborted and its last events are written.
+/// When `input` ends, a run that is still going is aborted, its last events are written, and the
+/// session is closed.
 pub async fn rpc(
     session: &Session,
     input: impl AsyncRead + Unpin,
     out: impl AsyncWrite + Unpin,
 ) -> io::Result<()> {
     let (send, received) = mpsc::channel(READ_AHEAD);
+    let shared = Shared { session: Mutex::new(session.clone()), aborted: Notify::new() };
     // Reading goes on while `out` is blocked, so that a client that is behind can still stop a run.
     let read = async {
         let mut requests = pin!(requests(input));
         while let Some(request) = requests.next().await {
             if matches!(&request, Ok(Ok(command)) if command["type"] == "abort") {
-                session.abort();
+                shared.session().abort();
+                shared.aborted.notify_waiters();
             }
             let _ = send.send(request).await;
         }
-        session.abort();
+        shared.session().abort();
         drop(send);
         std::future::pending().await
     };
-    let server = Server { session, lines: Lines::new(out), run: None, shown: Queued::default() };
+    let server =
+        Server { shared: &shared, lines: Lines::new(out), run: None, shown: Queued::default() };
     tokio::select! {
         biased;
         never = read => never,
@@ -84,8 +91,20 @@ async fn next_event(run: &mut Option<Run>, session: &Session) -> Option<Event> {
     run.get_or_insert_with(|| session.resume()).next().await
 }
 
+/// What the reader of commands reaches while the server is busy.
+struct Shared {
+    session: Mutex<Session>,
+    aborted: Notify,
+}
+
+impl Shared {
+    fn session(&self) -> Session {
+        lock(&self.session).clone()
+    }
+}
+
 struct Server<'a, W> {
-    session: &'a Session,
+    shared: &'a Shared,
     lines: Lines<W>,
     run: Option<Run>,
     /// The queues as the client last saw them.
@@ -95,7 +114,7 @@ struct Server<'a, W> {
 impl<W: AsyncWrite + Unpin> Server<'_, W> {
     async fn run(mut self, mut requests: impl Stream<Item = Request> + Unpin) -> io::Result<()> {
         loop {
-            let (run, session) = (&mut self.run, self.session);
+            let (run, session) = (&mut self.run, &self.shared.session());
             let next = async {
                 tokio::select! {
                     request = requests.next() => Either::Right(request),
@@ -109,7 +128,8 @@ impl<W: AsyncWrite + Unpin> Server<'_, W> {
             }
         }
         self.abort().await?;
-        self.lines.out.flush().await
+        self.lines.out.flush().await?;
+        self.shared.session().close().await.map_err(io::Error::other)
     }
 
     async fn serve(&mut self, request: Result<Value, String>) -> io::Result<()> {
@@ -125,10 +145,10 @@ impl<W: AsyncWrite + Unpin> Server<'_, W> {
             serde_json::from_value(request)
                 .map_err(|error| format!("not a command that is served: {error}"))
         });
-        if let Ok(Command::Abort) = command {
-            self.abort().await?;
-        }
-        let result = command.map_err(BoxError::from).and_then(|command| self.obey(command));
+        let result = match command {
+            Ok(command) => self.obey(command).await,
+            Err(error) => Err(error.into()),
+        };
         response["success"] = json!(result.is_ok());
         match result {
             Ok(Value::Null) => {}
@@ -140,8 +160,8 @@ impl<W: AsyncWrite + Unpin> Server<'_, W> {
     }
 
     /// Returns the response's data.
-    fn obey(&mut self, command: Command) -> Result<Value, BoxError> {
-        let session = self.session;
+    async fn obey(&mut self, command: Command) -> Result<Value, BoxError> {
+        let session = &self.shared.session();
         match command {
             Command::Prompt(said) => return self.prompt(said),
             Command::Steer(said) => return self.queue(WhenBusy::Steer, said),
@@ -158,17 +178,62 @@ impl<W: AsyncWrite + Unpin> Server<'_, W> {
             Command::SetSteeringMode { mode } => session.set_steering_mode(mode),
             Command::SetFollowUpMode { mode } => session.set_follow_up_mode(mode),
             Command::SetThinkingLevel { level } => session.set_thinking(level),
-            Command::Abort => {}
+            Command::Abort => self.abort().await?,
+            Command::Compact { custom_instructions } => {
+                return self.compact(custom_instructions).await;
+            }
+            Command::NewSession => return self.switch(Some(sessions::fresh(session)?)).await,
+            Command::SwitchSession { session_path } => {
+                return self.switch(sessions::at(session, &session_path).await?).await;
+            }
+            Command::Fork { entry_id } => {
+                let (fork, text) = sessions::fork_before(session, &entry_id).await?;
+                return self
+                    .switch(Some(fork))
+                    .await
+                    .map(|_| json!({ "text": text, "cancelled": false }));
+            }
+            Command::GetForkMessages => return sessions::fork_points(session).await,
         }
         Ok(Value::Null)
     }
 
+    async fn compact(&mut self, focus: Option<String>) -> Result<Value, BoxError> {
+        self.abort().await?;
+        self.lines.push(&compaction::started("manual"))?;
+        let (session, aborted) = (self.shared.session(), self.shared.aborted.notified());
+        let compaction = sessions::compaction(&session).unwrap_or_default();
+        let compacted = async {
+            tokio::select! {
+                compacted = compaction.compact(&session, focus.as_deref()) => compacted,
+                () = aborted => Err(Error::aborted()),
+            }
+        };
+        let result = self.lines.out.wait_for(compacted).await?;
+        self.lines.push(&compaction::ended("manual", &result))?;
+        Ok(json!(result?))
+    }
+
+    /// The old session is left only when the new one is in hand.
+    async fn switch(&mut self, new: Option<Session>) -> Result<Value, BoxError> {
+        if let Some(new) = new {
+            let old = self.shared.session();
+            new.hold().await?;
+            new.set_steering_mode(old.steering_mode());
+            new.set_follow_up_mode(old.follow_up_mode());
+            self.abort().await?;
+            old.close().await?;
+            *lock(&self.shared.session) = new;
+        }
+        Ok(json!({ "cancelled": false }))
+    }
+
     fn prompt(&mut self, said: Said) -> Result<Value, BoxError> {
-        if self.session.is_running() {
+        if self.shared.session().is_running() {
             let busy = "a run is in progress; set `streamingBehavior` to `steer` or `followUp` to queue the message";
             return self.queue(said.streaming_behavior.ok_or(busy)?, said);
         }
-        let run = self.session.prompt(said);
+        let run = self.shared.session().prompt(said);
         if let Some(refusal) = run.refusal() {
             return Err(refusal.clone().into());
         }
@@ -178,15 +243,15 @@ impl<W: AsyncWrite + Unpin> Server<'_, W> {
 
     fn queue(&self, how: WhenBusy, said: Said) -> Result<Value, BoxError> {
         match how {
-            WhenBusy::Steer => self.session.steer(said)?,
-            WhenBusy::FollowUp => self.session.follow_up(said)?,
+            WhenBusy::Steer => self.shared.session().steer(said)?,
+            WhenBusy::FollowUp => self.shared.session().follow_up(said)?,
         }
         Ok(json!({ "disposition": "queued" }))
     }
 
     /// Returns once the run has settled, so that the next command finds the session free.
     async fn abort(&mut self) -> io::Result<()> {
-        self.session.abort();
+        self.shared.session().abort();
         while let Some(run) = &mut self.run
             && let Some(event) = self.lines.out.wait_for(run.next()).await?
         {
@@ -206,7 +271,7 @@ impl<W: AsyncWrite + Unpin> Server<'_, W> {
     }
 
     fn show_queues(&mut self) -> io::Result<()> {
-        let queued = self.session.queued();
+        let queued = self.shared.session().queued();
         if (&queued.steering, &queued.follow_up) != (&self.shown.steering, &self.shown.follow_up) {
             self.lines.push(&json!({ "type": "queue_update", "steering": texts(&queued.steering), "followUp": texts(&queued.follow_up) }))?;
             self.shown = queued;

@@ -56,6 +56,10 @@ fn activity(event: &Event) -> Option<String> {
         Event::MessageEnd { message: Message::Assistant(reply) } => {
             format!("[retrying in {:.1?}] {}", reply.retry?.delay, reply.error_message.as_deref()?)
         }
+        Event::Custom(it) if it["type"] == "compaction_end" => match it["errorMessage"].as_str() {
+            Some(error) => format!("[compaction failed] {error}"),
+            None => format!("[compacted] from {} tokens", it["result"]["tokensBefore"]),
+        },
         _ => return None,
     })
 }

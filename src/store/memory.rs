@@ -2,16 +2,29 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
 
 use async_trait::async_trait;
 
-use super::{Entry, Store};
+use super::{Claimed, Entry, Listing, Store, Writer, latest_first};
 use crate::error::BoxError;
 use crate::sync::lock;
 
 /// Keeps conversations in memory. Clones share them.
 #[derive(Clone, Debug, Default)]
-pub struct MemoryStore(Arc<Mutex<HashMap<String, Vec<Entry>>>>);
+pub struct MemoryStore(Arc<Mutex<HashMap<String, Arc<Mutex<Conversation>>>>>);
+
+#[derive(Debug, Default)]
+struct Conversation {
+    entries: Vec<Entry>,
+    modified: Option<SystemTime>,
+    is_claimed: bool,
+}
+
+struct Claim {
+    conversation: Arc<Mutex<Conversation>>,
+    last: Option<Entry>,
+}
 
 impl MemoryStore {
     /// An empty store.
@@ -19,27 +32,52 @@ impl MemoryStore {
         Self::default()
     }
 
-    /// Forgets a conversation, and returns its entries.
-    pub fn remove(&self, id: &str) -> Vec<Entry> {
-        lock(&self.0).remove(id).unwrap_or_default()
+    /// Forgets a conversation.
+    pub fn remove(&self, id: &str) {
+        lock(&self.0).remove(id);
     }
 }
 
 #[async_trait]
 impl Store for MemoryStore {
     async fn load(&self, id: &str) -> Result<Vec<Entry>, BoxError> {
-        Ok(lock(&self.0).get(id).cloned().unwrap_or_default())
+        Ok(lock(&self.0).get(id).map(|it| lock(it).entries.clone()).unwrap_or_default())
     }
 
-    async fn append(&self, id: &str, position: usize, entries: &[Entry]) -> Result<(), BoxError> {
-        let mut conversations = lock(&self.0);
-        let stored = conversations.entry(id.to_owned()).or_default();
-        if stored.len() != position {
-            return Err(
-                format!("another writer has changed conversation `{id}`; open it again").into()
-            );
+    async fn claim(&self, id: &str) -> Result<Box<dyn Writer>, BoxError> {
+        let conversation = lock(&self.0).entry(id.to_owned()).or_default().clone();
+        if std::mem::replace(&mut lock(&conversation).is_claimed, true) {
+            return Err(Claimed.into());
         }
-        stored.extend_from_slice(entries);
+        let last = lock(&conversation).entries.last().cloned();
+        Ok(Box::new(Claim { conversation, last }))
+    }
+
+    async fn list(&self) -> Result<Vec<Listing>, BoxError> {
+        let all = lock(&self.0);
+        let listings = all
+            .iter()
+            .filter_map(|(id, it)| Some(Listing { id: id.clone(), modified: lock(it).modified? }));
+        Ok(latest_first(listings.collect()))
+    }
+}
+
+#[async_trait]
+impl Writer for Claim {
+    fn last_id(&self) -> Option<&str> {
+        self.last.as_ref().map(Entry::id)
+    }
+
+    async fn append(&mut self, entries: &[Entry]) -> Result<(), BoxError> {
+        let mut conversation = lock(&self.conversation);
+        conversation.entries.extend_from_slice(entries);
+        conversation.modified = Some(SystemTime::now());
         Ok(())
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        lock(&self.conversation).is_claimed = false;
     }
 }

@@ -1,44 +1,73 @@
 //! Where conversations are kept beyond the life of a session handle.
 
+mod entry;
+mod file;
 mod memory;
+pub(crate) mod replay;
 
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use async_trait::async_trait;
-use serde::{Deserialize, Serialize};
 
 use crate::error::BoxError;
-use crate::message::Message;
+pub use entry::Entry;
+pub use file::FileStore;
 pub use memory::MemoryStore;
 
-/// One thing that happened to a conversation. Serialise it to keep it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "type", rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Entry {
-    /// A message joined the transcript.
-    Message {
-        /// The message.
-        message: Message,
-    },
-    /// The transcript was cleared.
-    Reset,
-}
-
-/// Keeps each conversation as an append-only list of entries.
+/// Keeps each conversation as an append-only list of entries, with one writer at a time.
 ///
-/// A message is stored before its end event is shown. If that fails, the run stops with
-/// [`ErrorKind::Store`](crate::ErrorKind::Store), and the entries stay in memory for the next try.
+/// Nothing is shown as finished, and no tool with side effects starts, before it is stored. If a
+/// write fails, the run stops with [`ErrorKind::Store`](crate::ErrorKind::Store), and the entries
+/// stay in memory for the next try.
 #[async_trait]
 pub trait Store: Send + Sync + 'static {
     /// A conversation's entries, oldest first. An unknown conversation has none.
     async fn load(&self, id: &str) -> Result<Vec<Entry>, BoxError>;
 
-    /// Adds all of `entries` or none of them. The future is never dropped half-way.
-    ///
-    /// `position` is how many entries the writer believes there are. Refuse any other count: it
-    /// means that a second writer has been at work.
-    async fn append(&self, id: &str, position: usize, entries: &[Entry]) -> Result<(), BoxError>;
+    /// Makes the caller the conversation's one writer, or fails with [`Claimed`]. A session holds its
+    /// claim for the length of a run.
+    async fn claim(&self, id: &str) -> Result<Box<dyn Writer>, BoxError>;
+
+    /// The conversations that have entries, the latest first.
+    async fn list(&self) -> Result<Vec<Listing>, BoxError> {
+        Err("this store cannot list its conversations".into())
+    }
+
+    /// The file that a conversation is in, for a store that has files.
+    fn path(&self, _id: &str) -> Option<PathBuf> {
+        None
+    }
+}
+
+/// The right to append to one conversation. Its futures are never dropped half-way.
+#[async_trait]
+pub trait Writer: Send + 'static {
+    /// The id of the last entry that the conversation had when it was claimed.
+    fn last_id(&self) -> Option<&str>;
+
+    /// Adds entries for good. After an error the writer is released, and the next one's
+    /// [`last_id`](Self::last_id) tells how many of them were added all the same.
+    async fn append(&mut self, entries: &[Entry]) -> Result<(), BoxError>;
+
+    /// Gives up the claim, for a writer that cannot do so by being dropped.
+    async fn release(&mut self) {}
+}
+
+/// The error of a claim that someone else holds. A run gives it as
+/// [`ErrorKind::Busy`](crate::ErrorKind::Busy).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("another writer has it locked")]
+pub struct Claimed;
+
+/// One stored conversation.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Listing {
+    /// What [`Agent::open`](crate::Agent::open) takes.
+    pub id: String,
+    /// When it was last written.
+    pub modified: SystemTime,
 }
 
 #[async_trait]
@@ -47,19 +76,26 @@ impl<S: Store + ?Sized> Store for Arc<S> {
         (**self).load(id).await
     }
 
-    async fn append(&self, id: &str, position: usize, entries: &[Entry]) -> Result<(), BoxError> {
-        (**self).append(id, position, entries).await
+    async fn claim(&self, id: &str) -> Result<Box<dyn Writer>, BoxError> {
+        (**self).claim(id).await
+    }
+
+    async fn list(&self) -> Result<Vec<Listing>, BoxError> {
+        (**self).list().await
+    }
+
+    fn path(&self, id: &str) -> Option<PathBuf> {
+        (**self).path(id)
     }
 }
 
-/// The transcript that `entries` leave behind.
-pub(crate) fn replay(entries: Vec<Entry>) -> Vec<Message> {
-    let mut messages = Vec::new();
-    for entry in entries {
-        match entry {
-            Entry::Message { message } => messages.push(message),
-            Entry::Reset => messages.clear(),
-        }
-    }
-    messages
+fn latest_first(mut listings: Vec<Listing>) -> Vec<Listing> {
+    listings.sort_by(|a, b| (b.modified, &b.id).cmp(&(a.modified, &a.id)));
+    listings
+}
+
+/// The first line of a session file and of JSON mode.
+pub(crate) fn header(id: &str) -> serde_json::Value {
+    let cwd = std::env::current_dir().unwrap_or_default();
+    serde_json::json!({ "type": "session", "version": 3, "id": id, "timestamp": entry::now(), "cwd": cwd.to_string_lossy() })
 }

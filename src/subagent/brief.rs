@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 use super::mailbox;
 use crate::provider::Portable;
 use crate::{
-    Agent, Context, Decision, Endpoint, Error, Folders, Hook, HookResult, Provider, QueueMode,
-    Request, RunSetup, Session, Thinking, ToolCall, ToolOutput, Value, async_trait,
+    Agent, Context, Decision, Endpoint, Error, Folders, Hook, HookResult, Next, Provider,
+    QueueMode, Request, RunSetup, Session, Thinking, ToolCall, ToolOutput, Turn, Value,
+    async_trait,
 };
 
 /// What a parent tells a child process. See [`serve`](super::serve).
@@ -65,7 +66,7 @@ impl Brief {
         }
         let agent =
             base.hooks().iter().cloned().map(Inherited).fold(agent, |it, hook| it.hook(hook));
-        let session = agent.steering_mode(QueueMode::All).build()?.session();
+        let session = agent.steering_mode(QueueMode::All).never_pause().build()?.session();
         session.local::<IsChild>().0.store(true, Ordering::Relaxed);
         Ok(session)
     }
@@ -106,5 +107,11 @@ impl Hook for Inherited {
         cx: &Context,
     ) -> HookResult {
         self.0.after_tool_call(call, output, cx).await
+    }
+
+    /// A hook may end a child or rescue it, but not give it more to do.
+    async fn finish_turn(&self, turn: &Turn<'_>, cx: &Context) -> HookResult<Next> {
+        let next = self.0.finish_turn(turn, cx).await?;
+        Ok(if matches!(next, Next::Continue(_)) { Next::AsUsual } else { next })
     }
 }

@@ -109,6 +109,10 @@ impl Evidence {
             {
                 self.latest.push_str(update["delta"].as_str().unwrap_or_default());
             }
+            Some("compaction_end") => {
+                self.usage =
+                    self.usage + Usage::deserialize(&event["result"]["usage"]).unwrap_or_default()
+            }
             Some("message_end") => {
                 let Ok(message) = Message::deserialize(&event["message"]) else { return };
                 let usage = Usage::of(std::slice::from_ref(&message));

@@ -5,10 +5,11 @@ use std::ops::Deref;
 use std::sync::{Arc, Mutex};
 
 use http::Extensions;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::{Progress, ToolOutput};
+use crate::event::Event;
 use crate::message::ToolCall;
 use crate::sync::lock;
 
@@ -21,6 +22,9 @@ pub struct Context {
     values: Arc<Mutex<Extensions>>,
     cancel: CancellationToken,
 }
+
+#[derive(Clone)]
+pub(crate) struct Emitter(pub Arc<dyn Fn(Event) + Send + Sync>);
 
 impl Context {
     /// A clone of the run's value of type `T`.
@@ -36,6 +40,14 @@ impl Context {
     /// Fires when the work should stop: on an abort or a drop, and for a tool also on its timeout.
     pub fn cancellation(&self) -> &CancellationToken {
         &self.cancel
+    }
+
+    /// From a hook: puts an [`Event::Custom`] in the run's stream. A tool has
+    /// [`update`](ToolContext::update) instead.
+    pub fn emit(&self, event: Value) {
+        self.get::<Emitter>()
+            .iter()
+            .for_each(|emitter| emitter.0(Event::Custom(event.clone().into())));
     }
 
     /// Takes those of `other`'s values whose type it has none of.

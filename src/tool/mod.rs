@@ -23,6 +23,7 @@ pub(crate) use arguments::given;
 pub(crate) use arguments::parse;
 #[cfg(any(feature = "subagent", feature = "workspace"))]
 pub(crate) use arguments::time_limit;
+pub(crate) use context::Emitter;
 pub use context::{Context, ToolContext};
 pub use folders::Folders;
 pub use function::{FnTool, tool_fn};

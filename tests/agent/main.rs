@@ -1,9 +1,14 @@
 //! The agent's behaviour through its public API, on the scripted model and tokio's paused clock.
 
+mod approvals;
 mod arguments;
+mod compaction;
+mod crash;
 mod early_start;
 mod executor;
 mod fan_out;
+mod feed;
+mod files;
 mod hooks;
 mod json;
 mod mocks;
@@ -13,6 +18,7 @@ mod sessions;
 #[path = "../pi-files/shape.rs"]
 mod shape;
 mod store;
+mod store_suite;
 mod support;
 mod tools;
 mod typed;

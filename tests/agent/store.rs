@@ -1,35 +1,23 @@
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
-use pi_agent::store::{Entry, MemoryStore, Store};
+use pi_agent::store::{Entry, FileStore, MemoryStore, Store};
 
+use crate::store_suite;
 use crate::support::*;
 
-/// Takes a while over each write, and fails once it has made `room` of them.
-struct Disk {
-    kept: MemoryStore,
-    room: AtomicUsize,
+#[tokio::test]
+async fn the_suite_passes_in_memory() {
+    store_suite::run(MemoryStore::new()).await;
 }
 
-fn disk(room: usize) -> Arc<Disk> {
-    Arc::new(Disk { kept: MemoryStore::new(), room: room.into() })
+#[tokio::test]
+async fn the_suite_passes_on_files() {
+    let folder = tempfile::tempdir().unwrap();
+    store_suite::run(FileStore::new(folder.path().join("new"))).await;
 }
 
-#[async_trait]
-impl Store for Disk {
-    async fn load(&self, id: &str) -> Result<Vec<Entry>, BoxError> {
-        self.kept.load(id).await
-    }
-
-    async fn append(&self, id: &str, position: usize, entries: &[Entry]) -> Result<(), BoxError> {
-        self.room
-            .fetch_update(Relaxed, Relaxed, |room| room.checked_sub(1))
-            .map_err(|_| "disk full")?;
-        sleep(ms(5)).await;
-        self.kept.append(id, position, entries).await?;
-        sleep(ms(5)).await;
-        Ok(())
-    }
+async fn stored(disk: &Disk, id: &str) -> Vec<Message> {
+    disk.load(id).await.unwrap().iter().filter_map(Entry::message).cloned().collect()
 }
 
 fn agent(store: impl Store) -> Agent {
@@ -43,10 +31,7 @@ async fn each_message_is_stored_before_its_end_event_and_the_conversation_opens_
     let mut run = session.prompt("go");
     while let Some(event) = run.next().await {
         if let Event::MessageEnd { message } = event {
-            assert_eq!(
-                disk.load(session.id()).await.unwrap().pop(),
-                Some(Entry::Message { message })
-            );
+            assert_eq!(stored(&disk, session.id()).await.pop(), Some(message));
         }
     }
     let reopen = async || agent(disk.clone()).open(session.id()).await.unwrap().messages();
@@ -85,24 +70,20 @@ async fn a_run_dropped_at_any_moment_is_stored_exactly_once() {
                 drop(session);
                 sleep(ms(100)).await;
             }
-            let expected: Vec<_> =
-                messages.into_iter().map(|message| Entry::Message { message }).collect();
-            assert_eq!(disk.load("c").await.unwrap(), expected, "dropped at {moment} ms");
+            assert_eq!(stored(&disk, "c").await, messages, "dropped at {moment} ms");
         }
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn calls_left_open_by_a_crash_are_answered_and_a_second_writer_is_refused() {
-    let store = MemoryStore::new();
-    let first = agent(store.clone()).open("c").await.unwrap();
-    let mut run = first.prompt("go");
-    read_for(&mut run, 50).await;
-
-    let second = agent(store.clone()).open("c").await.unwrap();
-    assert_has(&results(&second.messages())[0].1, "interrupted");
-    second.flush().await.unwrap();
-    assert_has(run.await.unwrap_err(), "another writer");
+async fn a_write_that_seemed_to_fail_is_not_made_twice() {
+    let disk = disk(1);
+    disk.keeps_on_failure.store(1, Relaxed);
+    let session = agent(disk.clone()).open("c").await.unwrap();
+    session.prompt("go").await.unwrap_err();
+    disk.room.store(99, Relaxed);
+    session.resume().await.unwrap();
+    assert_eq!(stored(&disk, "c").await, session.messages());
 }
 
 #[tokio::test(start_paused = true)]

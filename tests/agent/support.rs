@@ -1,8 +1,10 @@
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::future::BoxFuture;
 pub use pi_agent::message::StopReason;
+use pi_agent::store::{Entry, MemoryStore, Store, Writer};
 pub use pi_agent::testing::{Reply, ScriptedProvider};
 pub use pi_agent::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -118,4 +120,104 @@ pub fn before(decide: impl Fn(&ToolCall, &Value) -> Decision + Send + Sync + 'st
     Before(move |call: &ToolCall, arguments: &Value| -> BoxFuture<'static, _> {
         Box::pin(std::future::ready(decide(call, arguments)))
     })
+}
+
+/// A store that takes a while over each write, and fails once it has made `room` of them.
+#[derive(Clone, Default)]
+pub struct Disk {
+    pub kept: MemoryStore,
+    pub room: Arc<AtomicUsize>,
+    /// How many entries of the first failed write arrive all the same.
+    pub keeps_on_failure: Arc<AtomicUsize>,
+}
+
+pub fn disk(room: usize) -> Disk {
+    Disk { room: Arc::new(room.into()), ..Disk::default() }
+}
+
+struct Slow(Disk, Box<dyn Writer>);
+
+#[async_trait]
+impl Store for Disk {
+    async fn load(&self, id: &str) -> Result<Vec<Entry>, BoxError> {
+        self.kept.load(id).await
+    }
+
+    async fn claim(&self, id: &str) -> Result<Box<dyn Writer>, BoxError> {
+        Ok(Box::new(Slow(self.clone(), self.kept.claim(id).await?)))
+    }
+}
+
+#[async_trait]
+impl Writer for Slow {
+    fn last_id(&self) -> Option<&str> {
+        self.1.last_id()
+    }
+
+    async fn append(&mut self, entries: &[Entry]) -> Result<(), BoxError> {
+        sleep(ms(5)).await;
+        if self.0.room.fetch_update(Relaxed, Relaxed, |room| room.checked_sub(1)).is_err() {
+            let kept = self.0.keeps_on_failure.swap(0, Relaxed).min(entries.len());
+            self.1.append(&entries[..kept]).await?;
+            return Err("disk full".into());
+        }
+        self.1.append(entries).await?;
+        sleep(ms(5)).await;
+        Ok(())
+    }
+}
+
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+pub struct Step {
+    pub key: String,
+    #[serde(default)]
+    pub ms: u64,
+}
+
+/// Logs `name key` as it starts, and writes that key.
+pub fn effect(name: &'static str, log: &Log) -> FnTool<Step> {
+    let log = log.clone();
+    let tool = tool_fn(name, "Has an effect", move |step: Step, _| {
+        log.push(format!("{name} {}", step.key));
+        async move {
+            sleep(ms(step.ms)).await;
+            Ok(format!("{name} {}", step.key))
+        }
+    });
+    tool.with_access(|step| Access::new().writes(&step.key))
+}
+
+pub fn steps<'a>(calls: impl IntoIterator<Item = (&'a str, &'a str, u64)>) -> Reply {
+    let call =
+        |reply: Reply, (tool, key, ms)| reply.and_call(tool, json!({ "key": key, "ms": ms }));
+    calls.into_iter().fold(Reply::new(), call)
+}
+
+/// A model that any process can take up: it gives the reply for the number of good ones so far.
+pub fn by_turn(replies: impl Into<Vec<Reply>>) -> ScriptedProvider {
+    let replies = replies.into();
+    ScriptedProvider::from_fn(move |request| {
+        let good =
+            request.messages().iter().filter_map(Message::as_assistant).filter(|it| !it.failed());
+        replies.get(good.count()).cloned().unwrap_or("done".into())
+    })
+}
+
+/// Every call of a good reply has one result, right after it and in order.
+#[track_caller]
+pub fn assert_valid(messages: &[Message]) {
+    let mut owed = Vec::new();
+    for message in messages {
+        match message {
+            Message::ToolResult(result) => {
+                assert_eq!(owed.pop().as_ref(), Some(&result.tool_call_id))
+            }
+            _ => assert!(owed.is_empty(), "{owed:?} have no result"),
+        }
+        if let Some(reply) = message.as_assistant().filter(|reply| !reply.failed()) {
+            owed = reply.tool_calls().map(|call| call.id.clone()).collect();
+            owed.reverse();
+        }
+    }
+    assert!(owed.is_empty(), "{owed:?} have no result");
 }

@@ -4,6 +4,7 @@
 mod mcp;
 mod one_shot;
 mod rpc;
+mod saving;
 #[path = "../pi-files/shape.rs"]
 mod shape;
 mod subagent;

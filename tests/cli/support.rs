@@ -57,6 +57,7 @@ impl Response {
 pub struct Rig {
     pub folder: tempfile::TempDir,
     pub url: String,
+    pub saves: bool,
     requests: Arc<Mutex<Vec<Value>>>,
 }
 
@@ -70,7 +71,12 @@ impl Rig {
     pub fn answering(answer: impl Fn(&Value) -> Option<Response> + Send + Sync + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}/v1", listener.local_addr().unwrap());
-        let rig = Self { folder: tempfile::tempdir().unwrap(), url, requests: Arc::default() };
+        let rig = Self {
+            folder: tempfile::tempdir().unwrap(),
+            url,
+            saves: false,
+            requests: Arc::default(),
+        };
         let (answer, requests) = (Arc::new(answer), rig.requests.clone());
         std::thread::spawn(move || {
             for mut socket in listener.incoming().map(Result::unwrap) {
@@ -105,7 +111,8 @@ impl Rig {
 
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_pi-agent"));
-        command.args(["--model", "mock-1", "--base-url", &self.url, "--no-session"]).args(args);
+        command.args(["--model", "mock-1", "--base-url", &self.url]).args(args);
+        command.args((!self.saves).then_some("--no-session"));
         if !args.contains(&"--provider") {
             command.args(["--provider", "openai-compatible"]);
         }

@@ -10,13 +10,15 @@ async fn files_of_other_clients_load_as_they_are() {
     let utf16 = |text: String| {
         [0xfeff].into_iter().chain(text.encode_utf16()).flat_map(u16::to_le_bytes).collect()
     };
-    let files: [Vec<u8>; 6] = [
+    let files: [Vec<u8>; 8] = [
         format!("\u{feff}{{ // mine\r\n \"mcpServers\": {{ \"s\": {it}, /* off */ \"off\": {off}, }},\r\n}}").into(),
         utf16(json!({ "mcpServers": { "s": it }, "globalShortcut": "${UNSET}" }).to_string()),
         json!({ "inputs": [], "servers": { "s": it } }).to_string().into(),
         json!({ "mcp": { "servers": { "s": it } } }).to_string().into(),
         json!({ "$schema": "x", "mcp": { "s": opencode } }).to_string().into(),
         json!({ "s": it }).to_string().into(),
+        json!({ "context_servers": { "s": { "command": { "path": "sh", "args": it["args"], "env": it["env"] } } } }).to_string().into(),
+        json!({ "s": { "command": "sh -c 'eval \"$S\"'", "url": "", "tools": ["*"], "env": { "S": it["args"][1], "PIDS": "/dev/null" } } }).to_string().into(),
     ];
     for file in files {
         let path = home.0.path().join("mcp.json");

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs each client scenario of the conformance suite in MCP_MODULES by itself. Needs Node 24.
+# Runs each client scenario of the conformance suite in NODE_MODULES by itself. Needs Node 24.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
 
@@ -7,7 +7,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/../.."
 expected=auth/cross-app-access-complete-flow
 cargo build --features full --example mcp-conformance
 client=${CARGO_TARGET_DIR:-target}/debug/examples/mcp-conformance
-suite() { node -r ./tests/mcp/loopback.cjs "$MCP_MODULES/.bin/conformance" "$@"; }
+suite() { node -r ./tests/mcp/loopback.cjs "$NODE_MODULES/.bin/conformance" "$@"; }
 
 passed=0
 for scenario in $(suite list --client | awk '$1 == "-" { print $2 }'); do

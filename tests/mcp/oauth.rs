@@ -132,6 +132,8 @@ async fn one_sign_in_lasts_through_restarts_and_refreshes_until_it_is_revoked() 
         issuer.lock().unwrap().grants,
         ["authorization_code", "refresh_token", "refresh_token", "refresh_token"]
     );
+    issuer.lock().unwrap().expire();
+    assert_eq!(tokio::join!(ok(&mcp, echo()), ok(&restarted, echo())), ("in".into(), "in".into()));
     assert_has(
         fails(&home.with(Server::http(format!("{url}?other"))), echo()).await,
         "auth_required",

@@ -1,4 +1,4 @@
-//! Against the reference servers, which `tests/outside.sh` installs in `MCP_MODULES`.
+//! Against the reference servers, which `tests/outside.sh` installs in `NODE_MODULES`.
 
 use std::net::{TcpListener, TcpStream};
 use std::process::Stdio;
@@ -10,7 +10,7 @@ use crate::support::*;
 const EVERYTHING: &str = "server-everything/dist/index.js";
 
 fn script(path: &str) -> String {
-    format!("{}/@modelcontextprotocol/{path}", std::env::var("MCP_MODULES").unwrap())
+    format!("{}/@modelcontextprotocol/{path}", std::env::var("NODE_MODULES").unwrap())
 }
 
 fn free_port() -> u16 {
@@ -63,7 +63,7 @@ async fn everything_on_stdio() {
     let mcp = home.with(Server::stdio("node", [&script(EVERYTHING), "stdio"]).env("NAMED", "yes"));
     tour(&mcp).await;
     let env = ok(&mcp, call("s_get-env", json!({}))).await;
-    assert!(env.contains("NAMED") && !env.contains("MCP_MODULES"));
+    assert!(env.contains("NAMED") && !env.contains("NODE_MODULES"));
     mcp.shutdown().await;
 }
 

@@ -105,3 +105,17 @@ async fn an_idle_server_stops_and_a_busy_one_does_not() {
     assert_has(ok(&mcp, json!({})).await, "s (2 tools): not connected");
     assert_ne!(ok(&mcp, run("out=$$")).await, first);
 }
+
+#[tokio::test]
+async fn what_breaks_the_protocol_is_shown_as_far_as_it_can_be_read() {
+    let home = Home::new();
+    let odd = SHELL
+        .replace(
+            r#"{"name":"other","inputSchema":{"type":"object"}}]"#,
+            r#"{"name":"bare"},{"title":1}],"nextCursor":"""#,
+        )
+        .replace(r#""'$out'"}]"#, r#""good"},{"type":"novel"}],"isError":true"#);
+    let mcp = home.with(Server::stdio("sh", ["-c", &odd]).env("PIDS", "/dev/null"));
+    assert_has(ok(&mcp, json!({ "server": "s" })).await, "2 tools");
+    assert_eq!(fails(&mcp, run("true")).await, "good\n{\"type\":\"novel\"}");
+}

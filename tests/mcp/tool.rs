@@ -26,7 +26,16 @@ async fn it_connects_when_needed_pages_and_remembers_the_tools() {
     assert_has(ok(&restarted, json!({ "describe": "s_echo" })).await, r#""required":["text"]"#);
     assert_eq!(fixture.lists.load(Relaxed), 1);
     ok(&restarted, json!({ "connect": "s" })).await;
-    assert_eq!(fixture.lists.load(Relaxed), 2);
+    ok(&restarted, json!({ "connect": "s" })).await;
+    assert_eq!(fixture.lists.load(Relaxed), 3);
+    assert_has(
+        ok(&restarted, json!({ "action": "describe", "tool": "s_hang" })).await,
+        "Never answers",
+    );
+    assert_has(
+        ok(&restarted, json!({ "action": "list", "tool": "s_hang", "server": "s" })).await,
+        "9 tools",
+    );
     assert_has(ok(&home.with(server.header("x-tenant", "b")), json!({})).await, "s: not connected");
 }
 
@@ -86,7 +95,7 @@ async fn images_structure_and_errors_survive_and_large_text_is_cut() {
     let (_, home, server) = start().await;
     let mcp = home.with(server);
     let image = |data, kind| json!({ "type": "image", "data": data, "mimeType": kind });
-    let content = json!([{ "type": "text", "text": "Look" }, image("AAAA", "image/png"), image("AAAA", "image/svg+xml"), image("!", "image/png")]);
+    let content = json!([{ "type": "text", "text": "Look" }, image("iVBORw0KGgo=", "image/png"), image("AAAA", "image/png"), image("!", "image/png")]);
     let result = ask(
         &mcp,
         call(
@@ -95,10 +104,10 @@ async fn images_structure_and_errors_survive_and_large_text_is_cut() {
         ),
     )
     .await;
-    assert!(result.is_error && result.content[1] == Content::image("AAAA", "image/png"));
+    assert!(result.is_error && result.content[1] == Content::image("iVBORw0KGgo=", "image/png"));
     assert_eq!(
         result.text(),
-        "Look\n[3 bytes of image/svg+xml, which cannot be shown]\n[image/png that is not valid base64]\n{\"n\":1}"
+        "Look\n[3 bytes of image/png, which cannot be shown]\n[image/png that is not valid base64]\n{\"n\":1}"
     );
     assert_eq!(
         result.details,
@@ -327,7 +336,7 @@ async fn a_session_that_the_server_has_forgotten_is_started_anew() {
         let forgot = forgets.clone();
         let forget = move |request: axum::extract::Request, next: axum::middleware::Next| {
             let refuses = request.method() == "POST" && forgot.swap(false, Relaxed);
-            let error = json!({ "jsonrpc": "2.0", "id": null, "error": { "code": -32000, "message": "Bad Request: No session" } });
+            let error = json!({ "jsonrpc": "2.0", "id": null, "error": { "code": -32000, "message": "Bad Request: No valid session ID provided" } });
             async move {
                 if refuses {
                     (status, axum::Json(error)).into_response()
@@ -345,4 +354,11 @@ async fn a_session_that_the_server_has_forgotten_is_started_anew() {
         forgets.store(true, Relaxed);
         assert_eq!(ok(&mcp, call("s_echo", json!({ "text": "back" }))).await, "back");
     }
+}
+
+#[tokio::test]
+async fn a_token_in_a_header_is_removed_from_results() {
+    let (_, home, server) = start().await;
+    let mcp = home.with(server.header("Authorization", "Bearer hunter2hunter2"));
+    assert_eq!(ok(&mcp, call("s_whoami", json!({}))).await, "Bearer [redacted]");
 }

@@ -44,9 +44,9 @@ pub struct Flags {
     /// Offer no tools but those of --tools and --mcp-config
     #[arg(long)]
     pub no_tools: bool,
-    /// off, minimal, low, medium, high, xhigh or max
-    #[arg(long, value_name = "LEVEL", default_value = "off")]
-    pub thinking: Thinking,
+    /// off, minimal, low, medium, high, xhigh or max [default: as stored, or off]
+    #[arg(long, value_name = "LEVEL")]
+    pub thinking: Option<Thinking>,
     /// Replaces the built-in system prompt and any SYSTEM.md
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     pub system_prompt: Option<String>,
@@ -56,9 +56,18 @@ pub struct Flags {
     /// The most turns in one run [default: 200]
     #[arg(long, value_name = "COUNT")]
     pub max_turns: Option<usize>,
-    /// Save nothing, which is so in any case
+    /// Keep the conversation in this file, and go on with it if the file exists
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["no_session", "resume"])]
+    pub session: Option<std::path::PathBuf>,
+    /// Go on with this folder's latest conversation. Without a prompt, finish what it left open
+    #[arg(short = 'c', long = "continue", conflicts_with = "no_session")]
+    pub resume: bool,
+    /// Save nothing
     #[arg(long)]
-    no_session: bool,
+    pub no_session: bool,
+    /// The model's window, so that the conversation is compacted before it overflows
+    #[arg(long, value_name = "TOKENS", value_parser = clap::value_parser!(u64).range(1..))]
+    pub context_window: Option<u64>,
     /// Read the project's .pi/ and .agents/skills
     #[arg(long)]
     pub trust_project: bool,

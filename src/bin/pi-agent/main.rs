@@ -1,6 +1,7 @@
 //! The `pi-agent` command: flags, signals and exit codes around the library.
 
 mod flags;
+mod saving;
 mod setup;
 
 use std::fmt::Display;
@@ -11,7 +12,7 @@ use std::time::Duration;
 
 use clap::Parser;
 use futures::StreamExt;
-use pi_agent::{BoxError, CancellationToken, Content, EndReason, Session, stdio, subagent};
+use pi_agent::{BoxError, CancellationToken, Content, EndReason, Prompt, Session, stdio, subagent};
 use tokio::io::{AsyncRead, AsyncReadExt, stderr, stdin, stdout};
 use tokio_util::io::{ReaderStream, StreamReader};
 
@@ -57,7 +58,8 @@ async fn until_signalled(flags: &Flags) -> Result<ExitCode, BoxError> {
         return Ok(ExitCode::SUCCESS);
     }
     let mcp = flags.mcp()?;
-    let (session, stop) = (flags.agent(mcp.as_ref()).await?.session(), CancellationToken::new());
+    let (session, stop) =
+        (flags.open(flags.agent(mcp.as_ref()).await?).await?, CancellationToken::new());
     let signal = signal()?;
     let mut serving = pin!(async {
         let served = serve(flags, &session, &stop).await;
@@ -87,10 +89,12 @@ async fn serve(flags: &Flags, session: &Session, stop: &CancellationToken) -> Re
         }
         return Ok(stdio::rpc(session, input, stdout()).await?);
     }
-    let prompt = prompt(flags, input).await?;
-    if stop.is_cancelled() {
-        return Ok(());
-    }
+    let prompt = match prompt(flags, input).await? {
+        _ if stop.is_cancelled() => return Ok(()),
+        said if !said.is_empty() => said.into(),
+        _ if !session.messages().is_empty() => Prompt(Vec::new()),
+        _ => return Err("there is no prompt; give one as an argument or on stdin".into()),
+    };
     if flags.mode == Mode::Json {
         stdio::json(session, prompt, stdout()).await??;
     } else if stdio::text(session, prompt, stdout(), stderr()).await??.reason
@@ -122,7 +126,7 @@ async fn prompt(flags: &Flags, input: impl AsyncRead + Unpin) -> Result<Vec<Cont
         .filter(|part| !part.trim().is_empty())
         .collect();
     match parts[..] {
-        [] => Err("there is no prompt; give one as an argument or on stdin".into()),
+        [] => Ok(Vec::new()),
         [_, _] if is_command => Ok(parts.into_iter().map(Content::text).collect()),
         _ => Ok(vec![Content::text(parts.join("\n\n"))]),
     }

@@ -7,7 +7,7 @@ use pi_agent::mcp::{Mcp, McpBuilder};
 use pi_agent::resources::Resources;
 use pi_agent::subagent::{self, Brief, ChildProcess, Guard, Subagents};
 use pi_agent::workspace::Workspace;
-use pi_agent::{Agent, AgentBuilder, BoxError, Endpoint, Error};
+use pi_agent::{Agent, AgentBuilder, BoxError, Compaction, Endpoint, Error};
 
 use crate::flags::Flags;
 
@@ -25,7 +25,7 @@ impl Flags {
         Ok(Some(mcp))
     }
 
-    pub async fn agent(&self, mcp: Option<&Mcp>) -> Result<Agent, BoxError> {
+    pub async fn agent(&self, mcp: Option<&Mcp>) -> Result<AgentBuilder, BoxError> {
         let (cwd, resources) = (std::env::current_dir()?, self.resources()?);
         resources.problems().iter().for_each(|problem| crate::report("warning", problem));
 
@@ -57,7 +57,11 @@ impl Flags {
             system.extend(["\n\n", subagent::guide()]);
         }
         let agent = self.builder(self.endpoint(self.model.as_deref().unwrap_or_default())?);
-        Ok(agent.system(system).thinking(self.thinking).tools(tools).hook(resources).build()?)
+        Ok(agent
+            .system(system)
+            .thinking(self.thinking.unwrap_or_default())
+            .tools(tools)
+            .hook(resources))
     }
 
     /// The brief narrows the tools, and gives them its parent's folders.
@@ -67,7 +71,11 @@ impl Flags {
     }
 
     fn builder(&self, endpoint: Endpoint) -> AgentBuilder {
-        self.max_turns.into_iter().fold(Agent::builder(endpoint), AgentBuilder::max_turns)
+        let compaction =
+            self.context_window.into_iter().fold(Compaction::new(), Compaction::window);
+        self.max_turns
+            .into_iter()
+            .fold(Agent::builder(endpoint).hook(compaction), AgentBuilder::max_turns)
     }
 
     fn resources(&self) -> Result<Resources, BoxError> {
@@ -76,10 +84,11 @@ impl Flags {
     }
 
     fn subagents(&self, resources: &Resources) -> Result<Subagents, BoxError> {
-        // The one hook is the resources, which a child loads for itself.
+        // The hooks are the resources and compaction, which a child sets up for itself.
         let child = ChildProcess::stock(std::env::current_exe()?)
             .child_enforces(Guard::Hooks)
             .args(self.trust_project.then_some("--trust-project"))
+            .args(self.context_window.map(|tokens| format!("--context-window={tokens}")))
             .args(self.max_turns.map(|turns| format!("--max-turns={turns}")));
         let flags = self.clone();
         Ok(Subagents::new()

@@ -191,6 +191,7 @@ pub(super) fn prompt_bound(request: &Request) -> u64 {
     let messages = request.messages().iter().map(|message| match message {
         Message::User(user) => content(&user.content),
         Message::Custom(custom) => content(&custom.content),
+        Message::Other(_) => message.text().len(),
         Message::ToolResult(result) => content(&result.content),
         Message::Assistant(reply) if !reply.failed() => reply.content.iter().map(block).sum(),
         _ => 0,

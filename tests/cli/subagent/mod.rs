@@ -30,7 +30,7 @@ mod scripted;
 const BINARY: &str = env!("CARGO_BIN_EXE_pi-agent");
 const PATIENCE: Option<Duration> = Some(Duration::from_secs(30));
 
-fn script(steps: Value) -> String {
+pub fn script(steps: Value) -> String {
     steps.to_string()
 }
 
@@ -42,12 +42,12 @@ fn hangs() -> String {
     script(json!([{ "say": "so far", "hang": true }]))
 }
 
-fn calls(tool: &str, arguments: Value) -> Value {
+pub fn calls(tool: &str, arguments: Value) -> Value {
     json!({ "call": tool, "with": arguments })
 }
 
 /// `$last` is the last message, `$request` the whole request, and `$job` and `$req` the latest ids.
-fn play(request: &Value) -> Option<Response> {
+pub fn play(request: &Value) -> Option<Response> {
     let messages = request["messages"].as_array()?;
     let prompt = messages.iter().find(|it| it["role"] == "user")?["content"].as_str()?;
     let steps: Value = serde_json::from_str(prompt).unwrap_or_else(|_| json!([{ "say": prompt }]));
@@ -175,7 +175,7 @@ fn is_gone(pid: &str) -> bool {
 }
 
 #[track_caller]
-fn assert_has(text: impl ToString, part: &str) {
+pub fn assert_has(text: impl ToString, part: &str) {
     let text = text.to_string();
     assert!(text.contains(part), "{text:.3000} lacks {part:?}");
 }

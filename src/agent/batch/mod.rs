@@ -3,32 +3,42 @@
 //! Calls are checked in call order, run by the executor, reported as they finish and recorded in
 //! call order. A sequential batch takes the same path in groups of one.
 
-use std::future::poll_fn;
+mod asking;
+mod run;
+
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use futures::future::BoxFuture;
+use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use tokio_util::sync::CancellationToken;
 
-use super::Session;
+use super::approval::Ask;
 use super::builder::Config;
-use super::call::{Answer, Approved, Launch, looks_read_only, preflight, unfinished};
-use super::driver::{Driver, Scope};
+use super::call::{Answer, Launch, unfinished};
+use super::driver::Scope;
+use super::ledger::Step;
+use super::preflight::{Cleared, looks_read_only, preflight};
 use super::queues::Lane;
+use super::{Session, Verdict};
 use crate::event::Event;
 use crate::executor::{Executor, Finished, Job};
 use crate::message::{AssistantMessage, Message, StopReason, ToolCall, ToolResultMessage};
 use crate::tool::{ExecutionMode, Progress, ToolOutput};
+pub(super) use run::Settled;
 
 const CUT: &str = "Not run: the output limit cut this reply. Make the call again, with less in it if it was long.";
 const DROPPED: &str = "Not run: the run was stopped.";
 
-type Verdict = Result<Approved, ToolOutput>;
+type Checked = Result<Cleared, ToolOutput>;
 
 pub(super) struct Batch {
     scope: Arc<Scope>,
+    /// `None` until the reply has ended.
+    pub reply: Option<Arc<AssistantMessage>>,
     calls: Vec<(Arc<ToolCall>, Stage)>,
     executor: Executor<Answer>,
     /// From the executor's job numbers to positions in `calls`.
@@ -40,53 +50,33 @@ pub(super) struct Batch {
     /// Whether every call offered so far looked read-only, so that the next may start early too.
     early: bool,
     one_by_one: bool,
+    /// How many calls have had their start event, and how many their result in the transcript.
+    shown: usize,
     recorded: usize,
+    /// The calls whose answers the store has not had yet.
+    unstored: Vec<usize>,
+    asks: HashMap<usize, Ask>,
+    /// The ids of the approvals that the approver has been asked for, and its answers.
+    asked_live: HashSet<String>,
+    verdicts: FuturesUnordered<BoxFuture<'static, (usize, Option<Verdict>)>>,
 }
 
 enum Stage {
     New,
-    Checking(BoxFuture<'static, Verdict>),
-    Checked(Box<Verdict>),
+    Checking(BoxFuture<'static, Checked>),
+    Checked(Box<Checked>),
     Started,
     Answered(Answer),
 }
 
-impl Driver {
-    /// Runs the reply's calls. Returns their results, and whether all of them ask to end the run.
-    pub(super) async fn run_calls(&mut self) -> (Vec<Arc<ToolResultMessage>>, bool) {
-        while let Some(batch) = &mut self.batch
-            && let Some(group) = batch.next_group()
-        {
-            let outbox = &self.outbox;
-            for position in group.clone() {
-                outbox
-                    .emit(Event::ToolExecutionStart { call: batch.calls[position].0.clone() })
-                    .await;
-                poll_fn(|cx| batch.poll_check(position, cx)).await;
-                if let Some(end) = batch.refuse(position) {
-                    outbox.emit(end).await;
-                }
-            }
-            batch.launch(group.clone());
-            while let Some(events) = poll_fn(|cx| batch.poll_events(cx)).await {
-                for event in events {
-                    outbox.emit(event).await;
-                }
-            }
-            let results = batch.take_results(group.end);
-            self.record(results);
-            self.announce().await;
-        }
-        let answers =
-            self.batch.take().into_iter().flat_map(|batch| batch.calls).filter_map(|(_, stage)| {
-                match stage {
-                    Stage::Answered(answer) => Some((answer.message, answer.terminate)),
-                    _ => None,
-                }
-            });
-        let (results, hints): (Vec<_>, Vec<_>) = answers.unzip();
-        (results, !hints.is_empty() && !hints.contains(&false))
-    }
+/// What polling a batch has found.
+#[derive(PartialEq)]
+enum News {
+    Events,
+    /// A live one.
+    Verdict,
+    /// No call is running, and no verdict can come.
+    Nothing,
 }
 
 impl Batch {
@@ -100,6 +90,7 @@ impl Batch {
         let executor = Executor::with_signals(scope.abort().child_token(), skip.clone());
         Self {
             scope: scope.clone(),
+            reply: None,
             calls: Vec::new(),
             executor: executor.limit(config.max_parallel_calls).grace(config.abort_grace),
             jobs: Vec::new(),
@@ -108,7 +99,12 @@ impl Batch {
             confirmed: CancellationToken::new(),
             early: true,
             one_by_one: false,
+            shown: 0,
             recorded: 0,
+            unstored: Vec::new(),
+            asks: HashMap::new(),
+            asked_live: HashSet::new(),
+            verdicts: FuturesUnordered::new(),
         }
     }
 
@@ -136,8 +132,11 @@ impl Batch {
             && self.poll_check(position, cx).is_ready()
         {
             match &self.calls[position].1 {
-                Stage::Checked(verdict)
-                    if verdict.as_ref().as_ref().is_ok_and(|call| call.read_only) =>
+                Stage::Checked(checked)
+                    if checked
+                        .as_ref()
+                        .as_ref()
+                        .is_ok_and(|call| call.read_only && call.approval.is_none()) =>
                 {
                     let job = self.job(position, Some(self.confirmed.clone()));
                     self.executor.extend(job);
@@ -161,7 +160,8 @@ impl Batch {
     }
 
     /// Takes all the calls of a finished reply that the early work [fits](Self::fits).
-    pub fn adopt(&mut self, reply: &AssistantMessage) {
+    pub fn adopt(&mut self, reply: &Arc<AssistantMessage>) {
+        self.reply = Some(reply.clone());
         let stage = || match reply.stop_reason {
             StopReason::Length => Stage::Checked(Box::new(Err(ToolOutput::error(CUT)))),
             _ => Stage::New,
@@ -195,11 +195,22 @@ impl Batch {
         (self.recorded < self.calls.len()).then_some(self.recorded..end)
     }
 
+    /// A call's start event, unless it has had one in this run or has its answer from an earlier.
+    fn show(&mut self, position: usize) -> Option<Event> {
+        let (call, stage) = &self.calls[position];
+        let is_new = position >= self.shown && !matches!(stage, Stage::Answered(_));
+        self.shown = self.shown.max(position + 1);
+        is_new.then(|| Event::ToolExecutionStart { call: call.clone() })
+    }
+
     fn poll_check(&mut self, position: usize, cx: &mut Context<'_>) -> Poll<()> {
         let (call, stage) = &mut self.calls[position];
         if let Stage::New = stage {
             let (scope, call, skip) = (self.scope.clone(), call.clone(), self.skip.clone());
-            *stage = Stage::Checking(async move { preflight(&scope, &call, &skip).await }.boxed());
+            let asked = self.asks.get(&position).cloned();
+            *stage = Stage::Checking(
+                async move { preflight(&scope, &call, &skip, asked).await }.boxed(),
+            );
         }
         if let Stage::Checking(check) = stage {
             *stage = Stage::Checked(Box::new(ready!(check.poll_unpin(cx))));
@@ -209,14 +220,15 @@ impl Batch {
 
     /// Answers a call that failed its checks, and returns its end event.
     fn refuse(&mut self, position: usize) -> Option<Event> {
-        let (call, Stage::Checked(verdict)) = &mut self.calls[position] else { return None };
-        let answer = Answer::new(call, std::mem::take(verdict.as_mut().as_mut().err()?), None);
+        let (call, Stage::Checked(checked)) = &mut self.calls[position] else { return None };
+        let answer = Answer::new(call, std::mem::take(checked.as_mut().as_mut().err()?), None);
         Some(self.answer(position, answer))
     }
 
     fn launch(&mut self, group: Range<usize>) {
         self.confirmed.cancel();
-        let jobs: Vec<_> = group.filter_map(|position| self.job(position, None)).collect();
+        let jobs: Vec<_> =
+            self.free(group).into_iter().filter_map(|position| self.job(position, None)).collect();
         self.executor.extend(jobs);
     }
 
@@ -226,32 +238,35 @@ impl Batch {
         confirmed: Option<CancellationToken>,
     ) -> Option<Job<Answer>> {
         let (call, stage @ Stage::Checked(_)) = &mut self.calls[position] else { return None };
-        let Stage::Checked(verdict) = std::mem::replace(stage, Stage::Started) else { return None };
+        let Stage::Checked(checked) = std::mem::replace(stage, Stage::Started) else { return None };
         let (scope, progress) = (self.scope.clone(), self.progress.clone());
         self.jobs.push(position);
-        Some(Launch { scope, call: call.clone(), position, progress, confirmed }.job(verdict.ok()?))
+        Some(Launch { scope, call: call.clone(), position, progress, confirmed }.job(checked.ok()?))
     }
 
-    /// The events since the last poll, or `None` when no call is left running.
-    fn poll_events(
-        &mut self,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<impl Iterator<Item = Event> + use<>>> {
+    /// Adds the events since the last poll to `events`.
+    fn poll_news(&mut self, events: &mut Vec<Event>, cx: &mut Context<'_>) -> Poll<News> {
+        let may_come = match self.poll_verdict(cx) {
+            Poll::Ready(true) => return Poll::Ready(News::Verdict),
+            polled => polled.is_pending(),
+        };
         // Looked for first, so that all the updates of a call that has finished are taken below.
-        let finished = match self.executor.poll_next_unpin(cx) {
-            Poll::Ready(None) => return Poll::Ready(None),
-            Poll::Ready(finished) => finished,
-            Poll::Pending => None,
+        let is_running = loop {
+            match self.executor.poll_next_unpin(cx) {
+                Poll::Ready(Some(finished)) => events.push(self.settle(finished)),
+                polled => break polled.is_pending(),
+            }
         };
         let updates = self.progress.take(cx.waker()).into_iter().map(|(position, partial)| {
             let ToolOutput { content, details, .. } = partial;
             Event::ToolExecutionUpdate { call: self.calls[position].0.clone(), content, details }
         });
-        let updates: Vec<_> = updates.collect();
-        if updates.is_empty() && finished.is_none() {
-            return Poll::Pending;
+        events.splice(..0, updates);
+        match (events.is_empty(), is_running || may_come) {
+            (false, _) => Poll::Ready(News::Events),
+            (true, true) => Poll::Pending,
+            (true, false) => Poll::Ready(News::Nothing),
         }
-        Poll::Ready(Some(updates.into_iter().chain(finished.map(|finished| self.settle(finished)))))
     }
 
     fn settle(&mut self, (job, result): Finished<Answer>) -> Event {
@@ -266,10 +281,31 @@ impl Batch {
     fn answer(&mut self, position: usize, answer: Answer) -> Event {
         let (call, stage) = &mut self.calls[position];
         *stage = Stage::Answered(answer.clone());
+        self.unstored.extend(self.scope.journal.as_ref().map(|_| position));
         Event::ToolExecutionEnd {
             call: call.clone(),
             result: answer.message,
             terminate: answer.terminate,
+        }
+    }
+
+    /// The results that are next in order.
+    fn take_answered(&mut self) -> Vec<Message> {
+        let waiting = self.calls[self.recorded..self.shown.max(self.recorded)].iter();
+        let answered = waiting.take_while(|(_, stage)| matches!(stage, Stage::Answered(_))).count();
+        self.take_results(self.recorded + answered)
+    }
+
+    /// Notes the answers that cannot join the transcript yet.
+    fn note_unstored(&mut self) {
+        for call in self.unstored.drain(..).filter(|&position| position >= self.recorded) {
+            if let Stage::Answered(Answer { message, terminate }) = &self.calls[call].1 {
+                self.scope.step(|| Step::Finish {
+                    call,
+                    result: message.clone(),
+                    terminate: *terminate,
+                });
+            }
         }
     }
 

@@ -1,0 +1,192 @@
+//! A session's entries on their way to the store: in order, each once, and under a claim.
+
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use serde::Serialize;
+
+use super::ledger::Step;
+use crate::error::{BoxError, Error, ErrorKind};
+use crate::message::Message;
+use crate::store::{Claimed, Entry, Store, Writer};
+use crate::sync::lock;
+
+pub(super) struct Journal {
+    store: Arc<dyn Store>,
+    id: Arc<str>,
+    log: Mutex<Log>,
+    /// Held for the length of a write.
+    claim: tokio::sync::Mutex<Option<Box<dyn Writer>>>,
+    /// A run keeps the claim between its writes.
+    pub is_running: AtomicBool,
+    /// And so does a session that holds its conversation.
+    pub is_held: AtomicBool,
+}
+
+#[derive(Default)]
+struct Log {
+    unsaved: Vec<Entry>,
+    /// The parent of the next entry.
+    leaf: Option<Arc<str>>,
+    /// The store's last entry as far as this session knows, and as the last claim found it.
+    known: Option<Arc<str>>,
+    found: Option<Arc<str>>,
+    /// Pi's ids are short enough to collide in a long conversation.
+    used: HashSet<u32>,
+}
+
+impl Journal {
+    pub fn new(store: Arc<dyn Store>, id: Arc<str>) -> Arc<Self> {
+        let (log, claim, is_running, is_held) = Default::default();
+        Arc::new(Self { store, id, log, claim, is_running, is_held })
+    }
+
+    pub fn message(&self, message: &Message) -> Arc<str> {
+        #[derive(Serialize)]
+        struct Fields<'a> {
+            message: &'a Message,
+        }
+        lock(&self.log).add("message", Fields { message }, Some(message.clone()))
+    }
+
+    pub fn note(&self, kind: &'static str, fields: impl Serialize) -> Arc<str> {
+        lock(&self.log).add(kind, fields, None)
+    }
+
+    pub fn step(&self, step: Step) {
+        self.note("custom", step.fields());
+    }
+
+    /// Goes on from another entry, or from nothing.
+    pub fn branch(&self, from: Option<Arc<str>>) {
+        lock(&self.log).leaf = from;
+        self.step(Step::Branch);
+    }
+
+    /// Takes another conversation's entries as this one's first.
+    pub fn copy(&self, entries: Vec<Entry>) {
+        let mut log = lock(&self.log);
+        log.reserve(&entries);
+        log.unsaved = entries;
+    }
+
+    pub async fn load(&self) -> Result<Vec<Entry>, Error> {
+        self.store.load(&self.id).await.map_err(|cause| self.failure("load", cause))
+    }
+
+    /// Goes on from the end of what was loaded, unless there are entries that follow something else.
+    pub fn catch_up(&self, entries: &[Entry]) -> bool {
+        let (mut log, last) = (lock(&self.log), entries.last().map(Entry::shared_id));
+        if log.unsaved.is_empty() {
+            log.reserve(entries);
+            (log.leaf, log.known, log.found) = (last.clone(), last.clone(), last);
+        }
+        log.unsaved.is_empty()
+    }
+
+    /// Whether the last claim found entries that this session has not seen.
+    pub fn is_behind(&self) -> bool {
+        let log = lock(&self.log);
+        log.known != log.found
+    }
+
+    pub fn is_saved(&self) -> bool {
+        lock(&self.log).unsaved.is_empty()
+    }
+
+    /// Stores what is unsaved. Afterwards the claim is held if it is `wanted`, and given up if nobody
+    /// keeps it.
+    pub async fn flush(self: &Arc<Self>, wanted: bool) -> Result<(), Error> {
+        if !wanted && self.is_running.load(Relaxed) && self.is_saved() {
+            return Ok(());
+        }
+        // A task of its own: after a write dropped half-way, nobody would know what was stored.
+        let this = self.clone();
+        let written = tokio::spawn(async move {
+            let mut claim = this.claim.lock().await;
+            let written = this.write(&mut claim, wanted).await;
+            let is_kept =
+                written.is_ok() && (this.is_running.load(Relaxed) || this.is_held.load(Relaxed));
+            if let Some(mut writer) = claim.take_if(|_| !is_kept) {
+                writer.release().await;
+            }
+            written
+        });
+        written
+            .await
+            .unwrap_or_else(|panic| Err(panic.into()))
+            .map_err(|cause| self.failure("save", cause))
+    }
+
+    pub fn failure(&self, verb: &str, cause: BoxError) -> Error {
+        let kind = if cause.is::<Claimed>() { ErrorKind::Busy } else { ErrorKind::Store };
+        Error::new(kind, format!("could not {verb} conversation `{:.200}`", self.id))
+            .with_cause(cause)
+    }
+
+    async fn write(
+        &self,
+        claim: &mut Option<Box<dyn Writer>>,
+        wanted: bool,
+    ) -> Result<(), BoxError> {
+        if claim.is_none() && (wanted || !self.is_saved()) {
+            let writer = claim.insert(self.store.claim(&self.id).await?);
+            lock(&self.log).stored_up_to(writer.last_id());
+        }
+        let entries = lock(&self.log).appendable()?;
+        if let (Some(writer), Some(last)) = (claim, entries.last()) {
+            writer.append(&entries).await?;
+            lock(&self.log).stored_up_to(Some(last.id()));
+        }
+        Ok(())
+    }
+}
+
+impl Log {
+    fn add(
+        &mut self,
+        kind: &'static str,
+        fields: impl Serialize,
+        message: Option<Message>,
+    ) -> Arc<str> {
+        let mut numbers = std::iter::repeat_with(|| fastrand::u32(..));
+        let id: Arc<str> =
+            format!("{:08x}", numbers.find(|&it| self.used.insert(it)).unwrap_or(0)).into();
+        self.unsaved.push(Entry::new(
+            kind,
+            id.clone(),
+            self.leaf.replace(id.clone()),
+            fields,
+            message,
+        ));
+        id
+    }
+
+    fn reserve(&mut self, entries: &[Entry]) {
+        self.used.reserve(entries.len());
+        self.used
+            .extend(entries.iter().filter_map(|entry| u32::from_str_radix(entry.id(), 16).ok()));
+    }
+
+    /// A write that seemed to fail may have reached the store all the same.
+    fn stored_up_to(&mut self, last: Option<&str>) {
+        self.found = last.map(Into::into);
+        if let Some(at) = self.unsaved.iter().position(|entry| Some(entry.id()) == last) {
+            self.unsaved.drain(..=at);
+            self.known.clone_from(&self.found);
+        }
+    }
+
+    fn appendable(&mut self) -> Result<Vec<Entry>, BoxError> {
+        if self.known != self.found && !self.unsaved.is_empty() {
+            let lost = std::mem::take(&mut self.unsaved).len();
+            return Err(format!(
+                "another writer has gone on with it, so {lost} entries of this session were not stored; \
+                the next run starts from what is"
+            )
+            .into());
+        }
+        Ok(self.unsaved.clone())
+    }
+}

@@ -1,0 +1,146 @@
+//! What is stored of a batch of calls, so that a run can go on after a pause or a crash.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::approval::Ask;
+use super::call::Answer;
+use super::{Approval, Verdict};
+use crate::message::{AssistantMessage, Message, ToolResultMessage};
+use crate::tool::ToolOutput;
+
+const CUSTOM_TYPE: &str = "pi-agent";
+const VERSION: u64 = 1;
+const OVERTAKEN: &str = "Not run: the conversation went on before the call had its approval.";
+
+/// Our `custom` entries. `call` counts the calls of the last reply from 0.
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "step", rename_all = "snake_case")]
+pub(super) enum Step {
+    /// No call of this reply has a side effect before its `Start`.
+    Batch,
+    Start {
+        call: usize,
+    },
+    /// A result that must wait for earlier ones before it joins the transcript.
+    Finish {
+        call: usize,
+        result: Arc<ToolResultMessage>,
+        terminate: bool,
+    },
+    Ask {
+        call: usize,
+        approval: Approval,
+    },
+    Decide {
+        call: usize,
+        verdict: Verdict,
+    },
+    /// The conversation goes on from this entry's parent. What its calls did is on another branch.
+    Branch,
+}
+
+impl Step {
+    pub fn fields(self) -> Value {
+        let mut data = json!(self);
+        data["version"] = json!(VERSION);
+        let mut fields = json!({ "customType": CUSTOM_TYPE });
+        fields["data"] = data;
+        fields
+    }
+}
+
+/// A reply at the end of the transcript whose calls do not all have their results there.
+pub(super) struct OpenBatch {
+    pub reply: Arc<AssistantMessage>,
+    /// The results that are in the transcript.
+    pub recorded: Vec<Arc<ToolResultMessage>>,
+    /// Whether a call without a `Start` is certain to have had no effect.
+    pub is_ours: bool,
+    pub calls: Vec<OpenCall>,
+}
+
+#[derive(Default)]
+pub(super) struct OpenCall {
+    pub started: bool,
+    pub answer: Option<Answer>,
+    pub ask: Option<Ask>,
+}
+
+impl OpenBatch {
+    pub fn find(messages: &[Message], customs: Vec<Value>) -> Option<Self> {
+        let results = messages.iter().rev().take_while(|it| it.as_tool_result().is_some()).count();
+        let (earlier, recorded) = messages.split_at(messages.len() - results);
+        let reply = earlier
+            .last()?
+            .as_assistant()
+            .filter(|it| !it.failed() && it.tool_calls().count() > results)?;
+        let mut batch = Self {
+            reply: reply.clone(),
+            recorded: recorded.iter().filter_map(Message::as_tool_result).cloned().collect(),
+            is_ours: false,
+            calls: reply.tool_calls().map(|_| OpenCall::default()).collect(),
+        };
+        for entry in customs.iter().filter(|entry| entry["customType"] == CUSTOM_TYPE) {
+            let step = Step::deserialize(&entry["data"])
+                .ok()
+                .filter(|_| entry["data"]["version"] == VERSION);
+            if step.and_then(|step| batch.take(step)).is_none() {
+                batch.is_ours = false;
+            }
+        }
+        let in_order =
+            reply.tool_calls().zip(&batch.recorded).all(|(call, it)| call.id == it.tool_call_id);
+        batch.is_ours &= in_order;
+        Some(batch)
+    }
+
+    pub fn approvals(&self) -> impl Iterator<Item = (usize, &Ask)> {
+        let calls = self.calls.iter().enumerate().skip(self.recorded.len());
+        let waiting =
+            calls.filter(|(_, call)| self.is_ours && !call.started && call.answer.is_none());
+        waiting.filter_map(|(position, call)| Some((position, call.ask.as_ref()?)))
+    }
+
+    /// The results that are missing, without running anything.
+    pub fn close(self) -> Vec<Message> {
+        let answered: HashSet<_> =
+            self.recorded.iter().map(|result| &result.tool_call_id).collect();
+        let is_paused = self.approvals().next().is_some();
+        let open = self
+            .reply
+            .tool_calls()
+            .zip(self.calls)
+            .filter(|(call, _)| !answered.contains(&call.id));
+        let results = open.map(|(call, open)| match open.answer {
+            Some(answer) => answer.message,
+            None if is_paused && !open.started => {
+                Answer::new(call, ToolOutput::error(OVERTAKEN), None).message
+            }
+            None => ToolResultMessage::interrupted(call).into(),
+        });
+        results.map(Message::ToolResult).collect()
+    }
+
+    /// `None` for a step that leaves us unsure of what has run.
+    fn take(&mut self, step: Step) -> Option<()> {
+        match step {
+            Step::Batch => self.is_ours = true,
+            Step::Start { call } => self.calls.get_mut(call)?.started = true,
+            Step::Finish { call, result, terminate } => {
+                self.calls.get_mut(call)?.answer = Some(Answer { message: result, terminate });
+            }
+            Step::Ask { call, approval } => {
+                self.calls.get_mut(call)?.ask = Some(Ask { approval, verdict: None })
+            }
+            Step::Decide { call, verdict } => {
+                self.calls.get_mut(call)?.ask.as_mut()?.verdict = Some(verdict)
+            }
+            Step::Branch => return None,
+        }
+        Some(())
+    }
+}

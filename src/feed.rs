@@ -1,0 +1,197 @@
+//! Runs that go on without a reader, and any number of readers that come and go.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::sync::Arc;
+
+use futures::{Stream, StreamExt, stream};
+use serde::Serialize;
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+
+use crate::message::now_ms;
+use crate::{Approval, Event, Message, Run, RunError, Session, ToolCall, Update};
+
+const DEFAULT_CAPACITY: usize = 1024;
+/// How many events a subscriber takes at a time, and so can keep alive.
+const BATCH: usize = 64;
+
+/// The numbered events of one session's detached runs. Clones share them.
+///
+/// Numbers go up by one. They start at a number that no earlier process has used, so a client that
+/// comes back after a restart gets a snapshot and not the wrong events.
+#[derive(Clone)]
+pub struct Feed {
+    session: Session,
+    log: watch::Sender<Log>,
+}
+
+/// What a subscriber gets. It serialises to the event, or to an object of the type `snapshot`.
+#[derive(Clone, Debug, Serialize)]
+#[serde(untagged)]
+pub enum Seen {
+    /// The next event.
+    Event(Arc<Event>),
+    /// Replaces all that the subscriber has seen.
+    Snapshot(Arc<Snapshot>),
+}
+
+/// A conversation as it stands after some event.
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(tag = "type", rename = "snapshot", rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Snapshot {
+    /// Whether a run is going on.
+    pub is_running: bool,
+    /// The messages that have ended.
+    pub messages: Vec<Message>,
+    /// The text so far of a reply that is streaming.
+    pub text: Option<String>,
+    /// The calls that have started and not ended.
+    pub calls: Vec<Arc<ToolCall>>,
+    /// The results that have not joined `messages` yet.
+    pub results: Vec<Message>,
+    /// What a paused run is waiting for.
+    pub approvals: Vec<Approval>,
+}
+
+struct Log {
+    events: VecDeque<Arc<Event>>,
+    capacity: usize,
+    last: u64,
+    state: Snapshot,
+}
+
+impl Feed {
+    /// A feed that keeps the last 1,024 events.
+    pub fn new(session: &Session) -> Self {
+        Self::with_capacity(session, DEFAULT_CAPACITY)
+    }
+
+    /// A subscriber that falls more than `events` behind gets a snapshot.
+    pub fn with_capacity(session: &Session, events: usize) -> Self {
+        // Microseconds, which JavaScript still counts exactly.
+        let log = Log {
+            events: VecDeque::new(),
+            capacity: events,
+            last: now_ms() * 1000,
+            state: Snapshot::default(),
+        };
+        Self { session: session.clone(), log: watch::Sender::new(log) }
+    }
+
+    /// The session, for starting, steering and aborting its runs.
+    pub fn session(&self) -> &Session {
+        &self.session
+    }
+
+    /// The number of the latest event.
+    pub fn last(&self) -> u64 {
+        self.log.borrow().last
+    }
+
+    /// Drives a run of this session, which nobody has polled yet, in a task of its own. Dropping the
+    /// handle does not stop it. A run that was [refused](Run::refusal) shows no events.
+    pub fn detach<T: Send + 'static>(&self, mut run: Run<T>) -> JoinHandle<Result<T, RunError>> {
+        let (feed, is_refused) = (self.clone(), run.refusal().is_some());
+        tokio::spawn(async move {
+            while let Some(event) = run.next().await.filter(|_| !is_refused) {
+                feed.log.send_modify(|log| log.push(event, &feed.session));
+                // A reply that has arrived whole would otherwise leave every subscriber behind.
+                tokio::task::coop::consume_budget().await;
+            }
+            run.await
+        })
+    }
+
+    /// The events after the one with this number, each with its own. Without a number, or if those
+    /// events are gone, a snapshot comes first. It ends when the feed and its runs have been dropped.
+    pub fn subscribe(
+        &self,
+        after: Option<u64>,
+    ) -> impl Stream<Item = (u64, Seen)> + Send + Unpin + use<> {
+        let mut log = self.log.subscribe();
+        log.mark_changed();
+        let batches = stream::unfold(
+            (log, after, self.session.clone()),
+            async |(mut log, after, session)| {
+                loop {
+                    let batch = log.borrow_and_update().after(after, &session);
+                    if let Some(&(last, _)) = batch.last() {
+                        return Some((stream::iter(batch), (log, Some(last), session)));
+                    }
+                    log.changed().await.ok()?;
+                }
+            },
+        );
+        Box::pin(batches.flatten())
+    }
+}
+
+impl Log {
+    fn push(&mut self, event: Event, session: &Session) {
+        let state = &mut self.state;
+        match &event {
+            Event::AgentStart => {
+                *state = Snapshot {
+                    is_running: true,
+                    messages: session.messages(),
+                    ..Snapshot::default()
+                }
+            }
+            Event::MessageStart { message: Message::Assistant(_) } => {
+                state.text = Some(String::new())
+            }
+            Event::MessageUpdate { update: Update::TextDelta { delta, .. }, .. } => {
+                state.text.get_or_insert_default().push_str(delta);
+            }
+            Event::MessageEnd { message } => {
+                state.results.retain(|result| result.identity() != message.identity());
+                state.messages.push(message.clone());
+                state.text = None;
+            }
+            Event::ToolExecutionStart { call } => state.calls.push(call.clone()),
+            Event::ToolExecutionEnd { call, result, .. } => {
+                state.calls.retain(|it| it.id != call.id);
+                state.results.push(Message::ToolResult(result.clone()));
+            }
+            Event::ToolExecutionPause { call, approval } => {
+                state.calls.retain(|it| it.id != call.id);
+                state.approvals.extend(approval.as_deref().cloned());
+            }
+            Event::AgentEnd { .. } => *state = Snapshot::default(),
+            _ => {}
+        }
+        self.last += 1;
+        self.events.push_back(Arc::new(event));
+        if self.events.len() > self.capacity {
+            self.events.pop_front();
+        }
+    }
+
+    fn after(&self, seen: Option<u64>, session: &Session) -> Vec<(u64, Seen)> {
+        let behind = seen.and_then(|seen| usize::try_from(self.last.checked_sub(seen)?).ok());
+        let (Some(seen), Some(start)) =
+            (seen, behind.and_then(|it| self.events.len().checked_sub(it)))
+        else {
+            let snapshot =
+                if self.state.is_running { self.state.clone() } else { session.at_rest() };
+            return vec![(self.last, Seen::Snapshot(Arc::new(snapshot)))];
+        };
+        (seen + 1..).zip(self.events.range(start..).take(BATCH).cloned().map(Seen::Event)).collect()
+    }
+}
+
+impl Session {
+    fn at_rest(&self) -> Snapshot {
+        let (messages, results, approvals) =
+            (self.messages(), self.held_results(), self.approvals());
+        Snapshot { messages, results, approvals, ..Snapshot::default() }
+    }
+}
+
+impl fmt::Debug for Feed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Feed").field("last", &self.last()).finish_non_exhaustive()
+    }
+}

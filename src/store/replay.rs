@@ -1,0 +1,136 @@
+//! From a conversation's entries to what its model sees, by Pi's rules.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::UNIX_EPOCH;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::Entry;
+use crate::error::BoxError;
+use crate::message::{self, Message, Usage, millis};
+use crate::provider::Thinking;
+
+/// The state at the end of one branch.
+#[derive(Default)]
+pub(crate) struct Replayed {
+    pub messages: Vec<Message>,
+    /// The entry of each message.
+    pub ids: Vec<Arc<str>>,
+    /// How many of the messages are from before the last compaction.
+    pub compacted: usize,
+    /// Of the whole branch, which is more than its messages' if some were summarised.
+    pub usage: Usage,
+    pub thinking: Option<Thinking>,
+    /// The `custom` entries since the last reply.
+    pub customs: Vec<Value>,
+}
+
+/// The entries from a root to `leaf`, by default the last. A parent always comes before its child.
+pub(crate) fn branch(entries: Vec<Entry>, leaf: Option<&str>) -> Result<Vec<Entry>, BoxError> {
+    let mut path: Vec<Entry> = Vec::with_capacity(entries.len());
+    for entry in entries.into_iter().rev() {
+        if path
+            .last()
+            .map_or(leaf.is_none_or(|id| id == entry.id()), |it| it.parent_id() == Some(entry.id()))
+        {
+            path.push(entry);
+        }
+    }
+    match (path.last(), leaf) {
+        (Some(entry), _) if let Some(parent) = entry.parent_id() => {
+            Err(format!("entry `{}` follows `{parent}`, which is missing", entry.id()).into())
+        }
+        (None, Some(leaf)) => Err(format!("it has no entry `{leaf:.100}`").into()),
+        _ => Ok(path.into_iter().rev().collect()),
+    }
+}
+
+pub(crate) fn replay(path: &[Entry]) -> Result<Replayed, BoxError> {
+    let (mut state, mut edits, mut compaction) = (Replayed::default(), HashMap::new(), None);
+    let last_reply =
+        path.iter().rposition(|it| it.message().is_some_and(|it| it.as_assistant().is_some()));
+    for (at, entry) in path.iter().enumerate() {
+        match entry.kind() {
+            "message" => {
+                state.usage = state.usage + entry.message().map(Message::usage).unwrap_or_default()
+            }
+            "custom" if Some(at) > last_reply => state.customs.push(entry.read()?),
+            "thinking_level_change" => {
+                state.thinking =
+                    Thinking::deserialize(&entry.read::<Value>()?["thinkingLevel"]).ok()
+            }
+            "context_edit" => {
+                let mut edit: Value = entry.read()?;
+                edits.insert(
+                    edit["targetId"].as_str().unwrap_or_default().to_owned(),
+                    edit["replacement"].take(),
+                );
+            }
+            "compaction" | "branch_summary" | "usage" => {
+                let fields: Value = entry.read()?;
+                state.usage =
+                    state.usage + Usage::deserialize(&fields["usage"]).unwrap_or_default();
+                compaction = (entry.kind() == "compaction").then_some((at, fields)).or(compaction);
+            }
+            _ => {}
+        }
+    }
+
+    let add = |state: &mut Replayed, entry: &Entry, message: Option<Message>| {
+        let edited = match (message, edits.get(entry.id())) {
+            (None, _) | (_, Some(Value::Null)) => None,
+            (Some(message), Some(edit)) => Some(with_content(&message, &edit["content"])?),
+            (message, None) => message,
+        };
+        state.ids.extend(edited.as_ref().map(|_| entry.shared_id()));
+        state.messages.extend(edited);
+        Ok::<_, serde_json::Error>(())
+    };
+    let mut rest = path;
+    if let Some((at, fields)) = compaction {
+        let summary =
+            message::summary(&fields["summary"], &fields["tokensBefore"], unix_ms(&fields));
+        add(&mut state, &path[at], Message::deserialize(&fields["systemMessage"]).ok())?;
+        add(&mut state, &path[at], Some(summary))?;
+        for entry in path[..at].iter().skip_while(|entry| fields["firstKeptEntryId"] != entry.id())
+        {
+            let is_system =
+                |message: &Message| matches!(message, Message::Other(it) if it["role"] == "system");
+            add(&mut state, entry, message_of(entry)?.filter(|it| !is_system(it)))?;
+        }
+        (state.compacted, rest) = (state.messages.len(), &path[at + 1..]);
+    }
+    for entry in rest {
+        add(&mut state, entry, message_of(entry)?)?;
+    }
+    Ok(state)
+}
+
+fn message_of(entry: &Entry) -> Result<Option<Message>, BoxError> {
+    let (role, names) = match entry.kind() {
+        "branch_summary" => ("branchSummary", ["summary", "fromId"].as_slice()),
+        "custom_message" => ("custom", ["customType", "content", "display", "details"].as_slice()),
+        _ => return Ok(entry.message().cloned()),
+    };
+    let (fields, mut message): (Value, _) = (entry.read()?, json!({ "role": role }));
+    for name in names.iter().filter(|name| !fields[name].is_null()) {
+        message[name] = fields[name].clone();
+    }
+    message["timestamp"] = json!(unix_ms(&fields));
+    let damaged = |error| format!("entry `{}` is damaged: {error}", entry.id());
+    Ok(Some(serde_json::from_value(message).map_err(damaged)?))
+}
+
+fn with_content(message: &Message, content: &Value) -> Result<Message, serde_json::Error> {
+    let mut json = json!(message);
+    json["content"] =
+        content.as_str().map_or(content.clone(), |text| json!([{ "type": "text", "text": text }]));
+    serde_json::from_value(json)
+}
+
+fn unix_ms(fields: &Value) -> u64 {
+    let time = fields["timestamp"].as_str().and_then(|text| humantime::parse_rfc3339(text).ok());
+    time.and_then(|time| time.duration_since(UNIX_EPOCH).ok()).map_or(0, millis)
+}
