@@ -12,6 +12,8 @@ use crate::{
     async_trait, json,
 };
 
+const SMALLEST_WINDOW: u64 = 2048;
+
 /// A [`Hook`] that compacts when the context nears the window, and once after an overflow.
 ///
 /// ```
@@ -125,9 +127,12 @@ impl Compaction {
             return false;
         }
         let reason = if failed.is_some() { "overflow" } else { "threshold" };
+        // An overflow shows that the window is no larger than the context.
+        let at_most = failed.map(|_| session.context_tokens().max(SMALLEST_WINDOW));
+        let this = Self { window: self.window.into_iter().chain(at_most).min(), ..*self };
         cx.emit(started(reason));
         let result =
-            until_aborted(cx.cancellation(), self.shorten(session, messages, None, cx)).await;
+            until_aborted(cx.cancellation(), this.shorten(session, messages, None, cx)).await;
         cx.emit(ended(reason, &result));
         result.is_ok() && failed.is_none_or(|reply| session.hide(reply).is_ok())
     }

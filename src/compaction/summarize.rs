@@ -16,6 +16,9 @@ const WHOLE: &str = "Summarize the conversation above for the assistant, who wil
     Next steps, Key context.";
 const OPENING: &str = "That is the start of a request whose later part the assistant can still see. Summarize briefly \
     what was asked, and what has been done and learnt.";
+/// Headings lead a small model to copy the conversation out until its window is full.
+const BRIEF: &str = "What was the conversation above about? Answer in one short paragraph.";
+const SMALL_WINDOW: u64 = 8192;
 const RESULT_CHARS: usize = 2000;
 /// If this little overflows, the model has no room for a summary at all.
 const SMALLEST_PIECE: usize = 512;
@@ -29,6 +32,7 @@ pub(super) struct Writer<'a> {
     focus: String,
     /// How much of the conversation one request takes.
     piece_bytes: usize,
+    is_brief: bool,
     usage: Usage,
 }
 
@@ -54,6 +58,7 @@ impl<'a> Writer<'a> {
             model,
             focus,
             piece_bytes: piece_bytes.max(SMALLEST_PIECE),
+            is_brief: window < SMALL_WINDOW,
             usage: Usage::default(),
         })
     }
@@ -108,6 +113,7 @@ impl<'a> Writer<'a> {
             let (piece, after) = rest.split_at(rest.floor_char_boundary(self.piece_bytes));
             let earlier =
                 if summary.is_empty() { "" } else { "The summary so far, which yours replaces:\n" };
+            let task = if self.is_brief { BRIEF } else { task };
             let prompt = format!(
                 "{earlier}{summary}\n<conversation>\n{piece}</conversation>\n\n{task}{}",
                 self.focus
@@ -124,11 +130,8 @@ impl<'a> Writer<'a> {
                     self.piece_bytes = piece.len() / 2;
                 }
                 Err(error) => return Err(failure(error.kind(), &format!("failed: {error}"))),
-                // The piece may have left it too little of the window.
-                Ok(it)
-                    if it.reason == EndReason::Truncated && self.is_crowded(piece, it.usage()) =>
-                {
-                    self.piece_bytes = piece.len() / 2;
+                Ok(it) if it.reason == EndReason::Truncated && !self.is_brief => {
+                    self.is_brief = true
                 }
                 Ok(it) if it.reason == EndReason::Truncated => {
                     return Err(failure(ErrorKind::TooLarge, "was cut short"));
@@ -140,12 +143,6 @@ impl<'a> Writer<'a> {
             }
         }
         Ok(summary)
-    }
-
-    fn is_crowded(&self, piece: &str, usage: Usage) -> bool {
-        piece.len() > SMALLEST_PIECE
-            && (1..usage.prompt_tokens() / 2).contains(&usage.output)
-            && usage.output < 1024
     }
 
     /// What a hook keeps from the model, it keeps from the summary too.
