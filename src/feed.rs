@@ -22,7 +22,8 @@ const BATCH: usize = 64;
 /// comes back after a restart gets a snapshot and not the wrong events.
 #[derive(Clone)]
 pub struct Feed {
-    session: Session,
+    /// Subscribers have it weakly, so that one that never reads does not keep it open.
+    session: Arc<Session>,
     log: watch::Sender<Log>,
 }
 
@@ -60,6 +61,8 @@ struct Log {
     capacity: usize,
     last: u64,
     state: Snapshot,
+    /// Whether the transcript may have changed without a message's events: by catching up, or by a hook.
+    is_stale: bool,
 }
 
 impl Feed {
@@ -76,8 +79,9 @@ impl Feed {
             capacity: events,
             last: now_ms() * 1000,
             state: Snapshot::default(),
+            is_stale: false,
         };
-        Self { session: session.clone(), log: watch::Sender::new(log) }
+        Self { session: Arc::new(session.clone()), log: watch::Sender::new(log) }
     }
 
     /// The session, for starting, steering and aborting its runs.
@@ -113,10 +117,10 @@ impl Feed {
         let mut log = self.log.subscribe();
         log.mark_changed();
         let batches = stream::unfold(
-            (log, after, self.session.clone()),
+            (log, after, Arc::downgrade(&self.session)),
             async |(mut log, after, session)| {
                 loop {
-                    let batch = log.borrow_and_update().after(after, &session);
+                    let batch = log.borrow_and_update().after(after, session.upgrade().as_deref());
                     if let Some(&(last, _)) = batch.last() {
                         return Some((stream::iter(batch), (log, Some(last), session)));
                     }
@@ -131,14 +135,20 @@ impl Feed {
 impl Log {
     fn push(&mut self, event: Event, session: &Session) {
         let state = &mut self.state;
-        match &event {
-            Event::AgentStart => {
-                *state = Snapshot {
-                    is_running: true,
-                    messages: session.messages(),
-                    ..Snapshot::default()
-                }
+        self.is_stale |= matches!(event, Event::AgentStart | Event::Custom(_));
+        if matches!(event, Event::MessageStart { .. } | Event::ToolExecutionStart { .. })
+            && std::mem::take(&mut self.is_stale)
+        {
+            state.messages = session.messages();
+            if let Event::MessageStart { message } = &event
+                && let Some(at) =
+                    state.messages.iter().rposition(|it| it.identity() == message.identity())
+            {
+                state.messages.truncate(at);
             }
+        }
+        match &event {
+            Event::AgentStart => *state = Snapshot { is_running: true, ..session.at_rest() },
             Event::MessageStart { message: Message::Assistant(_) } => {
                 state.text = Some(String::new())
             }
@@ -146,20 +156,26 @@ impl Log {
                 state.text.get_or_insert_default().push_str(delta);
             }
             Event::MessageEnd { message } => {
-                state.results.retain(|result| result.identity() != message.identity());
+                message
+                    .as_tool_result()
+                    .into_iter()
+                    .for_each(|result| state.forget(&result.tool_call_id));
                 state.messages.push(message.clone());
                 state.text = None;
             }
-            Event::ToolExecutionStart { call } => state.calls.push(call.clone()),
+            Event::ToolExecutionStart { call } => {
+                state.forget(&call.id);
+                state.calls.push(call.clone());
+            }
             Event::ToolExecutionEnd { call, result, .. } => {
-                state.calls.retain(|it| it.id != call.id);
+                state.forget(&call.id);
                 state.results.push(Message::ToolResult(result.clone()));
             }
             Event::ToolExecutionPause { call, approval } => {
-                state.calls.retain(|it| it.id != call.id);
+                state.forget(&call.id);
                 state.approvals.extend(approval.as_deref().cloned());
             }
-            Event::AgentEnd { .. } => *state = Snapshot::default(),
+            Event::AgentEnd { .. } => *state = session.at_rest(),
             _ => {}
         }
         self.last += 1;
@@ -169,16 +185,25 @@ impl Log {
         }
     }
 
-    fn after(&self, seen: Option<u64>, session: &Session) -> Vec<(u64, Seen)> {
+    fn after(&self, seen: Option<u64>, session: Option<&Session>) -> Vec<(u64, Seen)> {
         let behind = seen.and_then(|seen| usize::try_from(self.last.checked_sub(seen)?).ok());
         let (Some(seen), Some(start)) =
             (seen, behind.and_then(|it| self.events.len().checked_sub(it)))
         else {
-            let snapshot =
-                if self.state.is_running { self.state.clone() } else { session.at_rest() };
+            let snapshot = session
+                .filter(|_| !self.state.is_running)
+                .map_or_else(|| self.state.clone(), Session::at_rest);
             return vec![(self.last, Seen::Snapshot(Arc::new(snapshot)))];
         };
         (seen + 1..).zip(self.events.range(start..).take(BATCH).cloned().map(Seen::Event)).collect()
+    }
+}
+
+impl Snapshot {
+    fn forget(&mut self, call: &str) {
+        self.calls.retain(|it| it.id != call);
+        self.results.retain(|it| it.as_tool_result().is_none_or(|it| it.tool_call_id != call));
+        self.approvals.retain(|it| it.call_id != call);
     }
 }
 

@@ -38,6 +38,7 @@ mod error;
 mod event;
 pub mod executor;
 pub mod feed;
+mod loose;
 #[cfg(feature = "mcp")]
 pub mod mcp;
 pub mod message;
@@ -54,6 +55,8 @@ pub mod store;
 #[cfg(feature = "subagent")]
 pub mod subagent;
 mod sync;
+#[cfg(feature = "temporal")]
+pub mod temporal;
 pub mod testing;
 mod tool;
 pub mod transport;

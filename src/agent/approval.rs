@@ -1,6 +1,7 @@
 //! Calls that wait for a person.
 
 use futures::future::BoxFuture;
+use serde_json::Value;
 
 use super::intake::Start;
 use super::ledger::Step;
@@ -16,6 +17,22 @@ pub(super) type Approver =
 pub(super) struct Ask {
     pub approval: Approval,
     pub verdict: Option<Verdict>,
+    /// The arguments that an earlier verdict on this call gave.
+    earlier: Option<Value>,
+}
+
+impl Ask {
+    pub fn new(approval: Approval, previous: Option<&Self>) -> Self {
+        Self { approval, verdict: None, earlier: previous.and_then(Self::changed) }
+    }
+
+    /// What a person has put in place of the model's arguments.
+    pub fn changed(&self) -> Option<Value> {
+        match &self.verdict {
+            Some(Verdict::ApproveWith(arguments)) => Some(arguments.clone()),
+            _ => self.earlier.clone(),
+        }
+    }
 }
 
 impl Session {
@@ -64,7 +81,9 @@ impl Session {
             tool.spec.validate(arguments.clone()).map_err(Error::config)?;
         }
         ask.verdict = Some(verdict.clone());
-        self.step(|| Step::Decide { call: position, verdict });
+        if let Some(journal) = self.journal() {
+            journal.step(Step::Decide { call: position, verdict });
+        }
         Ok(())
     }
 }

@@ -8,7 +8,6 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use super::driver::Scope;
-use super::ledger::Step;
 use super::preflight::Cleared;
 use super::telemetry;
 use crate::executor::{Job, JobError, Ticket};
@@ -75,11 +74,14 @@ impl Launch {
             let run = scope.cx.with_cancellation(cancel);
             let (call, inner, progress) = (call.clone(), inner.clone(), progress.clone());
             let cx = ToolContext { run, call, inner, progress, position };
-            let (journal, tool) = (scope.journal.as_ref().filter(|_| !read_only), &tool);
+            let (scope, tool) = (&scope, &tool);
             let ran = async move {
-                if let Some(journal) = journal {
-                    journal.step(Step::Start { call: position });
-                    journal.flush(true).await.map_err(|error| format!("Not run: {error}"))?;
+                if let Some(journal) = &scope.journal {
+                    journal
+                        .admit(position, read_only)
+                        .await
+                        .inspect_err(|error| scope.fail(error))
+                        .map_err(|error| format!("Not run: {error}"))?;
                     if cx.cancellation().is_cancelled() {
                         return Err("Not run: the run was aborted.".into());
                     }

@@ -17,7 +17,7 @@ use super::run::Outbox;
 use super::{Agent, HookResult, Next, Outcome, RunError, Session, Turn, telemetry};
 use crate::error::{Error, ErrorKind};
 use crate::event::Event;
-use crate::message::Message;
+use crate::message::{Content, Message, StopReason};
 use crate::provider::Assembler;
 use crate::tool::{Context, Emitter};
 
@@ -28,6 +28,7 @@ pub(super) struct Scope {
     pub cx: Context,
     pub span: Span,
     pub journal: Option<Arc<Journal>>,
+    store_failure: OnceLock<Error>,
     abort_seen: OnceLock<Instant>,
 }
 
@@ -44,6 +45,12 @@ impl Scope {
         if let Some(journal) = &self.journal {
             journal.step(step());
         }
+    }
+
+    /// What cannot be stored must not be acted on.
+    pub fn fail(&self, error: &Error) {
+        self.store_failure.get_or_init(|| error.clone());
+        self.abort().cancel();
     }
 
     pub async fn guard<T>(
@@ -77,6 +84,8 @@ pub(super) struct Driver {
     pub batch: Option<Batch>,
     /// Ends the run once the current turn has wound up.
     pub failure: Option<Error>,
+    /// Whether the last write succeeded.
+    is_stored: bool,
     /// Whether the loop came to its end, and was not dropped.
     ended: bool,
 }
@@ -92,14 +101,23 @@ impl Driver {
         }
         let span = telemetry::run_span(session);
         let mut state = session.idle_state()?;
-        let borrowed = start.begin(&mut state)?;
+        // With a store, only what the claim finds can tell whether there is anything to do.
+        let is_deferred = session.journal().is_some() && !matches!(start, Start::Prompt(_));
+        let borrowed = if is_deferred { None } else { start.begin(&mut state)? };
         state.notices.run_begins();
         state.history.overhead = None;
         state.abort = Some(cx.cancellation().clone());
         session.0.lifecycle.set_running(true);
         let (journal, abort_seen) = (session.journal().cloned(), OnceLock::new());
         Ok(Self {
-            scope: Arc::new(Scope { agent: agent.clone(), cx, span, journal, abort_seen }),
+            scope: Arc::new(Scope {
+                agent: agent.clone(),
+                cx,
+                span,
+                journal,
+                store_failure: OnceLock::new(),
+                abort_seen,
+            }),
             session: session.clone(),
             outbox,
             system: agent.0.system.clone(),
@@ -109,6 +127,7 @@ impl Driver {
             reply: None,
             batch: None,
             failure: None,
+            is_stored: true,
             ended: false,
         })
     }
@@ -168,21 +187,38 @@ impl Driver {
     /// Stores the recorded messages, then shows each one's start and end.
     pub async fn announce(&mut self) {
         self.store().await;
-        while let Some(message) = self.added.get(self.announced).cloned() {
+        while let Some(message) = self.added.get(self.announced).filter(|_| self.is_stored).cloned()
+        {
             self.announced += 1;
             self.emit(Event::MessageStart { message: message.clone() }).await;
             self.emit(Event::MessageEnd { message }).await;
         }
     }
 
-    /// What cannot be stored must not be acted on, so a failure here also aborts.
     pub async fn store(&mut self) {
-        if self.scope.config().store.is_some()
-            && let Err(error) = self.session.flush().await
-        {
-            self.failure = Some(error);
-            self.scope.abort().cancel();
+        if self.scope.journal.is_some() {
+            let stored = self.session.flush().await.inspect_err(|error| self.scope.fail(error));
+            self.is_stored =
+                stored.is_ok() && !self.scope.journal.as_ref().is_some_and(|it| it.is_behind());
+            self.failure = self.scope.store_failure.get().cloned().or(self.failure.take());
         }
+    }
+
+    /// Shows the end of a reply or a call. What could not be stored is shown as failed.
+    pub fn emit_end(&self, mut event: Event) -> impl Future<Output = ()> + use<> {
+        match (&mut event, self.scope.store_failure.get().filter(|_| !self.is_stored)) {
+            (Event::MessageEnd { message: Message::Assistant(reply) }, Some(error)) => {
+                let reply = Arc::make_mut(reply);
+                (reply.stop_reason, reply.error_message) =
+                    (StopReason::Error, Some(error.to_string()));
+            }
+            (Event::ToolExecutionEnd { result, .. }, Some(error)) => {
+                let result = Arc::make_mut(result);
+                (result.is_error, result.content) = (true, vec![Content::text(error.to_string())]);
+            }
+            _ => {}
+        }
+        self.emit(event)
     }
 
     /// Why the run must not start anything new, if it must not.

@@ -6,8 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use serde_json::{Value, json};
 
 use super::Session;
-use super::journal::Journal;
-use super::ledger::{OpenBatch, Step};
+use super::journal::{Journal, Loaded};
+use super::ledger::OpenBatch;
+use super::session::State;
 use crate::error::Error;
 use crate::message::{self, Message, Usage, now_ms};
 use crate::store::Entry;
@@ -66,10 +67,12 @@ impl History {
     }
 }
 
-impl From<Replayed> for History {
-    fn from(Replayed { messages, ids, compacted, usage, customs, .. }: Replayed) -> Self {
-        let open = OpenBatch::find(&messages, customs);
-        Self { messages: Arc::new(messages), ids, open, compacted, usage, overhead: None }
+impl State {
+    fn take_up(&mut self, replayed: Replayed) {
+        let Replayed { messages, ids, compacted, usage, customs, thinking_level } = replayed;
+        self.thinking = serde_json::from_value(thinking_level).unwrap_or(self.thinking);
+        let (open, messages) = (OpenBatch::find(&messages, customs), Arc::new(messages));
+        self.history = History { messages, ids, open, compacted, usage, overhead: None };
     }
 }
 
@@ -109,6 +112,13 @@ impl Session {
     pub fn hide(&self, message: &Message) -> Result<(), Error> {
         let history = &mut self.state().history;
         let at = history.position(message)?;
+        if history
+            .open
+            .as_ref()
+            .is_some_and(|open| at + 1 + open.recorded.len() >= history.messages.len())
+        {
+            return Err(Error::config("the message belongs to calls that are still open"));
+        }
         Arc::make_mut(&mut history.messages).remove(at);
         history.compacted -= usize::from(at < history.compacted);
         if let Some(journal) = self.journal() {
@@ -129,14 +139,15 @@ impl Session {
     /// Goes back to an entry, so that what follows is a new branch. The old one stays in the store.
     /// Refused during a run.
     pub async fn branch(&self, entry: &str) -> Result<(), Error> {
-        let (journal, entries) = (self.stored()?, self.entries().await?);
-        let (path, replayed) = rebuild(journal, entries.clone(), Some(entry))?;
-        {
-            let mut state = self.idle_state()?;
-            journal.catch_up(&entries);
-            self.go_on_from(&mut state, &path, replayed);
-        }
-        self.flush().await
+        let (journal, was_held) = (self.stored()?, self.stored()?.is_held.swap(true, Relaxed));
+        let branched = async {
+            self.hold().await?;
+            let (path, replayed) = rebuild(journal, self.entries().await?, Some(entry))?;
+            self.idle_state().map(|mut state| self.go_on_from(&mut state, &path, replayed))
+        };
+        let branched = branched.await;
+        journal.is_held.store(was_held, Relaxed);
+        branched.and(self.flush().await)
     }
 
     /// A new conversation that has this one's branch up to an entry, by default the last.
@@ -153,20 +164,21 @@ impl Session {
     pub async fn hold(&self) -> Result<(), Error> {
         let Some(journal) = self.journal() else { return Ok(()) };
         journal.is_held.store(true, Relaxed);
-        // One that has nothing yet is claimed at its first write, so that it leaves no empty record.
-        let exists = !self.state().history.ids.is_empty();
-        journal.flush(exists).await
+        journal.flush(true).await.inspect_err(|_| journal.is_held.store(false, Relaxed))?;
+        if journal.is_behind() { self.reload(false).await } else { Ok(()) }
     }
 
-    /// Takes over what the store has.
-    pub(super) async fn reload(&self) -> Result<(), Error> {
+    /// Takes over what the store has. Only a run itself may do so during that run.
+    pub(super) async fn reload(&self, is_for_run: bool) -> Result<(), Error> {
         let Some(journal) = self.journal() else { return Ok(()) };
-        let entries = journal.load().await?;
-        let (_, replayed) = rebuild(journal, entries.clone(), None)?;
-        let mut state = self.state();
-        if journal.catch_up(&entries) {
-            state.thinking = replayed.thinking.unwrap_or(state.thinking);
-            state.history = replayed.into();
+        let (known, entries) = (journal.known(), journal.load().await?);
+        let loaded = Loaded::of(&entries);
+        if loaded.last != known {
+            let (_, replayed) = rebuild(journal, entries, None)?;
+            let mut state = self.state();
+            if (is_for_run || state.abort.is_none()) && journal.catch_up(loaded, known) {
+                state.take_up(replayed);
+            }
         }
         Ok(())
     }
@@ -175,15 +187,8 @@ impl Session {
         self.0.lifecycle.journal.as_ref()
     }
 
-    pub(super) fn step(&self, step: impl FnOnce() -> Step) {
-        if let Some(journal) = self.journal() {
-            journal.step(step());
-        }
-    }
-
-    fn go_on_from(&self, state: &mut super::session::State, path: &[Entry], replayed: Replayed) {
-        state.thinking = replayed.thinking.unwrap_or(state.thinking);
-        state.history = replayed.into();
+    fn go_on_from(&self, state: &mut State, path: &[Entry], replayed: Replayed) {
+        state.take_up(replayed);
         state.history.open.iter_mut().for_each(|batch| batch.is_ours = false);
         self.journal().iter().for_each(|journal| journal.branch(path.last().map(Entry::shared_id)));
     }

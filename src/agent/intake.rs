@@ -55,7 +55,9 @@ impl Start {
     /// Refuses a run that has nothing to answer, and takes a prompt from the queues if it needs one.
     pub fn begin(&self, state: &mut State) -> Result<Option<(Lane, Vec<Message>)>, Error> {
         let last = last_spoken(state);
-        let reply = last.and_then(Message::as_assistant);
+        let reply = last
+            .and_then(Message::as_assistant)
+            .filter(|reply| reply.failed() || !reply.is_paused());
         let queued = state.queues.first_waiting(Lane::ALL).is_some();
         let problem = match self {
             Self::Prompt(Prompt(messages)) if messages.is_empty() => "the prompt has no messages",
@@ -66,7 +68,7 @@ impl Start {
                 "the transcript is empty"
             }
             Self::Resume if reply.is_some() && !queued => {
-                "the model spoke last and nothing is queued; use `prompt`, or `retry` after a failure"
+                "the model spoke last and nothing is queued; give a prompt, or retry after a failure"
             }
             Self::Retry if !reply.is_some_and(|reply| reply.failed()) => {
                 "the transcript does not end with a failed reply"
@@ -94,9 +96,10 @@ impl Driver {
     /// Takes the run's first messages through the hooks that come before a run, and records them.
     pub(super) async fn open(&mut self, start: Start) -> Result<Opening, Error> {
         self.session.0.lifecycle.flush(true).await?;
-        if self.session.journal().is_some_and(|journal| journal.is_behind()) {
-            self.give_back();
-            Box::pin(self.session.reload()).await?;
+        if let Some(journal) = self.session.journal() {
+            if journal.is_behind() {
+                Box::pin(self.session.reload(true)).await?;
+            }
             self.borrowed = start.begin(&mut self.session.state())?;
         }
         self.session.0.lifecycle.start(&self.scope.cx).await?;
@@ -110,7 +113,9 @@ impl Driver {
                 (Some(messages), if steered { Opening::FromQueue } else { Opening::Plain })
             }
             Start::Decide(id, verdict) => {
-                (self.session.note_verdict(&id, verdict).map(|()| None)?, Opening::Plain)
+                self.session.note_verdict(&id, verdict)?;
+                self.session.flush().await?;
+                (None, Opening::Plain)
             }
             Start::Resume | Start::Retry => (None, Opening::Plain),
         };

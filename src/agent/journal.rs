@@ -33,7 +33,24 @@ struct Log {
     known: Option<Arc<str>>,
     found: Option<Arc<str>>,
     /// Pi's ids are short enough to collide in a long conversation.
+    loaded: Vec<u32>,
     used: HashSet<u32>,
+}
+
+/// What a journal needs of the stored entries.
+pub(super) struct Loaded {
+    pub last: Option<Arc<str>>,
+    /// Sorted.
+    ids: Vec<u32>,
+}
+
+impl Loaded {
+    pub fn of(entries: &[Entry]) -> Self {
+        let mut ids: Vec<_> =
+            entries.iter().filter_map(|it| u32::from_str_radix(it.id(), 16).ok()).collect();
+        ids.sort_unstable();
+        Self { last: entries.last().map(Entry::shared_id), ids }
+    }
 }
 
 impl Journal {
@@ -67,7 +84,7 @@ impl Journal {
     /// Takes another conversation's entries as this one's first.
     pub fn copy(&self, entries: Vec<Entry>) {
         let mut log = lock(&self.log);
-        log.reserve(&entries);
+        log.loaded = Loaded::of(&entries).ids;
         log.unsaved = entries;
     }
 
@@ -75,14 +92,21 @@ impl Journal {
         self.store.load(&self.id).await.map_err(|cause| self.failure("load", cause))
     }
 
-    /// Goes on from the end of what was loaded, unless there are entries that follow something else.
-    pub fn catch_up(&self, entries: &[Entry]) -> bool {
-        let (mut log, last) = (lock(&self.log), entries.last().map(Entry::shared_id));
-        if log.unsaved.is_empty() {
-            log.reserve(entries);
-            (log.leaf, log.known, log.found) = (last.clone(), last.clone(), last);
+    /// The store's last entry as far as this session knows.
+    pub fn known(&self) -> Option<Arc<str>> {
+        lock(&self.log).known.clone()
+    }
+
+    /// Goes on from the end of what was loaded, unless this session has had entries `since`.
+    pub fn catch_up(&self, loaded: Loaded, since: Option<Arc<str>>) -> bool {
+        let mut log = lock(&self.log);
+        let is_still = log.unsaved.is_empty() && log.known == since;
+        if is_still {
+            (log.leaf, log.known, log.found) =
+                (loaded.last.clone(), loaded.last.clone(), loaded.last);
+            log.loaded = loaded.ids;
         }
-        log.unsaved.is_empty()
+        is_still
     }
 
     /// Whether the last claim found entries that this session has not seen.
@@ -119,6 +143,22 @@ impl Journal {
             .map_err(|cause| self.failure("save", cause))
     }
 
+    /// Lets a call start: stores that it may have an effect, and makes sure that the claim holds.
+    pub async fn admit(self: &Arc<Self>, call: usize, read_only: bool) -> Result<(), Error> {
+        let is_in_doubt =
+            async || self.claim.lock().await.as_ref().is_none_or(|it| it.may_have_lapsed());
+        if read_only && !is_in_doubt().await {
+            return Ok(());
+        }
+        self.step(Step::Start { call });
+        self.flush(true).await?;
+        if self.is_behind() || is_in_doubt().await {
+            Err(self.failure("keep", "another writer may have taken it".into()))
+        } else {
+            Ok(())
+        }
+    }
+
     pub fn failure(&self, verb: &str, cause: BoxError) -> Error {
         let kind = if cause.is::<Claimed>() { ErrorKind::Busy } else { ErrorKind::Store };
         Error::new(kind, format!("could not {verb} conversation `{:.200}`", self.id))
@@ -151,8 +191,13 @@ impl Log {
         message: Option<Message>,
     ) -> Arc<str> {
         let mut numbers = std::iter::repeat_with(|| fastrand::u32(..));
-        let id: Arc<str> =
-            format!("{:08x}", numbers.find(|&it| self.used.insert(it)).unwrap_or(0)).into();
+        let id: Arc<str> = format!(
+            "{:08x}",
+            numbers
+                .find(|it| self.loaded.binary_search(it).is_err() && self.used.insert(*it))
+                .unwrap_or(0)
+        )
+        .into();
         self.unsaved.push(Entry::new(
             kind,
             id.clone(),
@@ -161,12 +206,6 @@ impl Log {
             message,
         ));
         id
-    }
-
-    fn reserve(&mut self, entries: &[Entry]) {
-        self.used.reserve(entries.len());
-        self.used
-            .extend(entries.iter().filter_map(|entry| u32::from_str_radix(entry.id(), 16).ok()));
     }
 
     /// A write that seemed to fail may have reached the store all the same.

@@ -25,7 +25,7 @@ pub(super) enum Step {
     Start {
         call: usize,
     },
-    /// A result that must wait for earlier ones before it joins the transcript.
+    /// A result that must wait for earlier ones before it joins the transcript, or that ends the run.
     Finish {
         call: usize,
         result: Arc<ToolResultMessage>,
@@ -134,7 +134,8 @@ impl OpenBatch {
                 self.calls.get_mut(call)?.answer = Some(Answer { message: result, terminate });
             }
             Step::Ask { call, approval } => {
-                self.calls.get_mut(call)?.ask = Some(Ask { approval, verdict: None })
+                let ask = &mut self.calls.get_mut(call)?.ask;
+                *ask = Some(Ask::new(approval, ask.as_ref()));
             }
             Step::Decide { call, verdict } => {
                 self.calls.get_mut(call)?.ask.as_mut()?.verdict = Some(verdict)

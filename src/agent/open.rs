@@ -25,13 +25,17 @@ impl OpenSessions {
     pub async fn get(&self, agent: &Agent, id: &str) -> Result<Session, Error> {
         let (session, lifecycle) = lock(&self.0).get(id).cloned().unwrap_or_default();
         if let Some(shared) = session.upgrade() {
-            return Ok(Session(shared));
+            let session = Session(shared);
+            if !session.is_running() {
+                session.reload(false).await?;
+            }
+            return Ok(session);
         }
         if let Some(dropped) = lifecycle.upgrade() {
             dropped.flush(false).await?;
         }
         let session = Session::new(agent.clone(), id.into(), false);
-        session.reload().await?;
+        session.reload(false).await?;
         Ok(self.register(session))
     }
 

@@ -49,13 +49,10 @@ pub(super) async fn preflight(
 ) -> Result<Cleared, ToolOutput> {
     let mut hooks = Hooks { scope, skip, reason: None };
     hooks.still_wanted()?;
-    let changed = match asked.as_ref().and_then(|ask| ask.verdict.as_ref()) {
-        Some(Verdict::Deny(why)) => {
-            return Err(ToolOutput::error(format!("Not run: it was denied. {why}").trim()));
-        }
-        Some(Verdict::ApproveWith(arguments)) => Some(arguments.clone()),
-        _ => None,
-    };
+    if let Some(Ask { verdict: Some(Verdict::Deny(why)), .. }) = &asked {
+        return Err(ToolOutput::error(format!("Not run: it was denied. {why}").trim()));
+    }
+    let mut changed = asked.as_ref().and_then(Ask::changed);
     let config = scope.config();
     let Registered { tool, spec, mode, timeout } =
         config.tool(&call.name).ok_or_else(|| unknown(scope, call))?;
@@ -72,8 +69,9 @@ pub(super) async fn preflight(
     };
     let mut arguments = validate(call.arguments.clone())?;
     let (mut inner, has_hooks) = (inner_call(&arguments)?, !config.hooks.is_empty());
-    if let Some(changed) = changed.clone().filter(|_| inner.is_none()) {
-        arguments = validate(changed)?;
+    if let Some(changed) = changed.as_mut().filter(|_| inner.is_none()) {
+        *changed = validate(changed.take())?;
+        arguments = changed.clone();
     }
     // Two calls of one name are one, which hooks are asked about once.
     if has_hooks && inner.as_ref().is_none_or(|inner| inner.name != call.name) {
@@ -88,8 +86,12 @@ pub(super) async fn preflight(
     let (name, shown) =
         inner.as_ref().map_or((&call.name, &arguments), |it| (&it.name, &it.arguments));
     let approval = match asked {
-        _ if changed.is_some() => None,
-        Some(Ask { approval, verdict })
+        Some(Ask { verdict: Some(Verdict::ApproveWith(_)), .. })
+            if changed.as_ref() == Some(shown) =>
+        {
+            None
+        }
+        Some(Ask { approval, verdict: verdict @ (None | Some(Verdict::Approve)), .. })
             if (&approval.tool, &approval.arguments) == (name, shown) =>
         {
             verdict.is_none().then_some(approval)
@@ -103,6 +105,7 @@ pub(super) async fn preflight(
             reason,
         }),
     };
+    let changed = changed.map(|_| shown.clone());
     let (access, read_only) = shield(|| (tool.access(&arguments), tool.is_read_only(&arguments)))?;
     let (tool, mode, inner) = (tool.clone(), *mode, inner.map(Arc::new));
     let timeout = timeout.unwrap_or(config.tool_timeout);

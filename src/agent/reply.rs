@@ -68,7 +68,7 @@ impl Driver {
                 self.failure = error;
             }
             self.store().await;
-            self.emit(Event::MessageEnd { message: Message::Assistant(message.clone()) }).await;
+            self.emit_end(Event::MessageEnd { message: Message::Assistant(message.clone()) }).await;
             if retry.is_none() {
                 return message;
             }

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 use tokio::time::Instant;
 
-use super::json::{Brackets, Surrogates};
 use super::{Delta, Finish, Model, Prices};
 use crate::error::{Error, ErrorKind};
 use crate::event::{Event, Update};
+use crate::loose::{Brackets, Surrogates};
 use crate::message::{AssistantMessage, Block, StopReason, ToolCall, millis};
 
 /// Charged against the size limit, so that an endless stream of nothing ends too.

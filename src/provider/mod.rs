@@ -7,7 +7,6 @@ mod assembler;
 mod codec;
 mod delta;
 mod endpoint;
-mod json;
 mod model;
 mod repair;
 mod request;

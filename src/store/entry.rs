@@ -8,8 +8,14 @@ use std::time::SystemTime;
 use bytes::Bytes;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
+use serde_json::Deserializer;
+use serde_json::de::StrRead;
 
+use crate::loose::{Brackets, Surrogates};
 use crate::message::Message;
+
+/// An entry wraps arguments that may be as deep as `serde_json` allows a whole document to be.
+const MAX_DEPTH: usize = 256;
 
 /// One thing that happened to a conversation, as a line of Pi's session format. Cheap to clone.
 ///
@@ -51,21 +57,23 @@ impl Entry {
     /// Reads the JSON of an entry.
     pub fn parse(json: impl Into<Bytes>) -> Result<Self, serde_json::Error> {
         let json = json.into();
-        let text = str::from_utf8(&json).map_err(serde::de::Error::custom)?;
-        let Head { kind, id, parent_id, message } =
-            serde_json::from_str(text).or_else(|error| {
-                // Another kind of entry may mean something else by `message`.
-                let head = serde_json::from_str::<Head<'_, IgnoredAny>>(text).ok();
-                let Head { kind, id, parent_id, .. } =
-                    head.filter(|it| it.kind != "message").ok_or(error)?;
-                Ok::<_, serde_json::Error>(Head { kind, id, parent_id, message: None })
-            })?;
-        let (kind, message) = match (&*kind, message) {
-            ("message", None) => return Err(serde::de::Error::missing_field("message")),
-            ("message", message) => ("message".into(), message),
-            _ => (kind.into_owned().into(), None),
+        let (id, parent_id, kind, message) = leniently(&json, |from| {
+            let Head::<Message> { kind, id, parent_id, message } = Head::deserialize(from)?;
+            Ok((id.into(), parent_id, kind_of(kind), message))
+        })
+        .or_else(|error| {
+            // Another kind of entry may mean something else by `message`.
+            let head = serde_json::from_slice::<Head<'_, IgnoredAny>>(&json).ok();
+            let head = head
+                .filter(|it| it.kind != "message" && str::from_utf8(&json).is_ok())
+                .ok_or(error)?;
+            Ok::<_, serde_json::Error>((head.id.into(), head.parent_id, kind_of(head.kind), None))
+        })?;
+        let message = match message {
+            None if kind == "message" => return Err(serde::de::Error::missing_field("message")),
+            message => message.filter(|_| kind == "message"),
         };
-        Ok(Self { id: id.into(), parent_id, kind, message, json })
+        Ok(Self { id, parent_id, kind, message, json })
     }
 
     /// The JSON, on one line.
@@ -112,7 +120,7 @@ impl Entry {
     }
 
     pub(crate) fn read<T: DeserializeOwned>(&self) -> Result<T, serde_json::Error> {
-        serde_json::from_slice(&self.json)
+        leniently(&self.json, |from| T::deserialize(from))
     }
 }
 
@@ -129,6 +137,30 @@ impl fmt::Debug for Entry {
             .field("kind", &self.kind)
             .finish_non_exhaustive()
     }
+}
+
+fn kind_of(kind: Cow<'_, str>) -> Cow<'static, str> {
+    if kind == "message" { "message".into() } else { kind.into_owned().into() }
+}
+
+/// Also reads what is merely deep, and the halves of characters that JavaScript leaves in cut text.
+fn leniently<T>(
+    json: &[u8],
+    read: impl Fn(&mut Deserializer<StrRead<'_>>) -> Result<T, serde_json::Error>,
+) -> Result<T, serde_json::Error> {
+    let whole = |mut from: Deserializer<StrRead<'_>>| {
+        read(&mut from).and_then(|it| from.end().map(|()| it))
+    };
+    let text = str::from_utf8(json).map_err(serde::de::Error::custom)?;
+    whole(Deserializer::from_str(text)).or_else(|_| {
+        let (mended, mut brackets) = (Surrogates::default().mend(text), Brackets::default());
+        let mut from = Deserializer::from_str(mended.as_deref().unwrap_or(text));
+        brackets.feed(text);
+        if brackets.closed() && brackets.deepest <= MAX_DEPTH {
+            from.disable_recursion_limit();
+        }
+        whole(from)
+    })
 }
 
 pub(super) fn now() -> String {

@@ -3,6 +3,8 @@
 mod entry;
 mod file;
 mod memory;
+#[cfg(feature = "postgres")]
+mod postgres;
 pub(crate) mod replay;
 
 use std::path::PathBuf;
@@ -15,6 +17,8 @@ use crate::error::BoxError;
 pub use entry::Entry;
 pub use file::FileStore;
 pub use memory::MemoryStore;
+#[cfg(feature = "postgres")]
+pub use {postgres::PostgresStore, sqlx};
 
 /// Keeps each conversation as an append-only list of entries, with one writer at a time.
 ///
@@ -50,6 +54,12 @@ pub trait Writer: Send + 'static {
     /// Adds entries for good. After an error the writer is released, and the next one's
     /// [`last_id`](Self::last_id) tells how many of them were added all the same.
     async fn append(&mut self, entries: &[Entry]) -> Result<(), BoxError>;
+
+    /// Whether the claim is a lease that has not been renewed in time. No tool then starts until a
+    /// write has shown that it still holds.
+    fn may_have_lapsed(&self) -> bool {
+        false
+    }
 
     /// Gives up the claim, for a writer that cannot do so by being dropped.
     async fn release(&mut self) {}

@@ -10,7 +10,6 @@ use serde_json::{Value, json};
 use super::Entry;
 use crate::error::BoxError;
 use crate::message::{self, Message, Usage, millis};
-use crate::provider::Thinking;
 
 /// The state at the end of one branch.
 #[derive(Default)]
@@ -22,7 +21,7 @@ pub(crate) struct Replayed {
     pub compacted: usize,
     /// Of the whole branch, which is more than its messages' if some were summarised.
     pub usage: Usage,
-    pub thinking: Option<Thinking>,
+    pub thinking_level: Value,
     /// The `custom` entries since the last reply.
     pub customs: Vec<Value>,
 }
@@ -58,8 +57,7 @@ pub(crate) fn replay(path: &[Entry]) -> Result<Replayed, BoxError> {
             }
             "custom" if Some(at) > last_reply => state.customs.push(entry.read()?),
             "thinking_level_change" => {
-                state.thinking =
-                    Thinking::deserialize(&entry.read::<Value>()?["thinkingLevel"]).ok()
+                state.thinking_level = entry.read::<Value>()?["thinkingLevel"].take()
             }
             "context_edit" => {
                 let mut edit: Value = entry.read()?;

@@ -232,3 +232,74 @@ async fn a_subagents_request_is_answered_live_or_denied() {
         assert_has(agent.build().unwrap().prompt("go").await.unwrap().text(), result);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn changed_arguments_that_a_hook_changes_again_need_a_new_approval() {
+    let (store, log) = (MemoryStore::new(), Log::default());
+    let open = async || {
+        let prefix = before(|_, it| {
+            Decision::Rewrite(json!({ "key": format!("prod/{}", it["key"].as_str().unwrap()) }))
+        });
+        builder(&log).hook(prefix).store(store.clone()).build().unwrap().open("c").await.unwrap()
+    };
+    open().await.prompt("go").await.unwrap();
+    for (shown, verdict) in [
+        ("prod/a", Verdict::ApproveWith(json!({ "key": "prod/z" }))),
+        ("prod/prod/z", Verdict::Approve),
+    ] {
+        let approval = open().await.approvals().remove(0);
+        assert!(approval.arguments["key"] == shown && !log.lines().concat().contains("pay"));
+        open().await.decide(&approval.id, verdict).await.unwrap();
+    }
+    assert_has(
+        open().await.messages()[2].text(),
+        "pay prod/prod/z\n[The user changed the arguments to {\"key\":\"prod/prod/z\"}]",
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_verdict_that_could_not_be_stored_can_be_given_again_on_a_handle_that_was_behind() {
+    let (disk, log) = (disk(0), Log::default());
+    let agent = builder(&log).store(disk.clone()).build().unwrap();
+    let early = agent.open("c").await.unwrap();
+    let (approval, _) = paused_in(&disk.kept, &log).await;
+    assert_eq!(agent.open("c").await.unwrap().approvals(), std::slice::from_ref(&approval));
+    assert!(early.hide(&early.messages()[1]).is_err());
+    assert_eq!(
+        early.decide(&approval.id, Verdict::Approve).await.unwrap_err().kind(),
+        ErrorKind::Store
+    );
+    disk.room.store(99, std::sync::atomic::Ordering::Relaxed);
+
+    let feed = feed::Feed::new(&early);
+    let mut seen = feed.subscribe(Some(feed.last()));
+    let run = feed.detach(early.decide(&approval.id, Verdict::Approve));
+    futures::StreamExt::next(&mut seen).await;
+    let snapshot = json!(futures::StreamExt::next(&mut feed.subscribe(None)).await.unwrap().1);
+    assert_eq!(
+        (&snapshot["isRunning"], &snapshot["results"][0]["toolCallId"]),
+        (&json!(true), &json!("call_3"))
+    );
+    assert_eq!(run.await.unwrap().unwrap().text(), "done");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wish_to_end_the_run_outlasts_the_pause() {
+    let store = MemoryStore::new();
+    let open = async || {
+        let last = |name| {
+            tool_fn(name, "Ends", |(), _| async { Ok(ToolOutput::new("bye").terminating()) })
+        };
+        let ask =
+            before(|call, _| if call.name == "b" { Decision::ask("?") } else { Decision::Allow });
+        let agent = Agent::builder(by_turn([Reply::call("a", json!({})).and_call("b", json!({}))]))
+            .tools(["a", "b"].map(last));
+        agent.hook(ask).store(store.clone()).build().unwrap().open("c").await.unwrap()
+    };
+    open().await.prompt("go").await.unwrap();
+    let session = open().await;
+    assert_eq!(
+        session.decide(&session.approvals()[0].id, Verdict::Approve).await.unwrap().reason,
+        EndReason::Stopped
+    );
+}

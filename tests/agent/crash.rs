@@ -25,12 +25,10 @@ async fn crash(disk: &Disk, log: &Log) -> (Vec<String>, bool) {
     let (mut run, mut shown) =
         (agent(disk.clone(), log).open("c").await.unwrap().prompt("go"), Vec::new());
     while let Some(event) = run.next().await {
-        let is_stored = |text: &String| disk.room.load(Relaxed) > 0 && !text.is_empty();
         match event {
-            Event::ToolExecutionEnd { result, .. } => {
-                shown.extend(Some(result.text()).filter(is_stored))
-            }
-            Event::MessageEnd { message } => shown.extend(Some(message.text()).filter(is_stored)),
+            Event::ToolExecutionEnd { result, .. } if !result.is_error => shown.push(result.text()),
+            Event::MessageEnd { message: Message::Assistant(reply) } if reply.failed() => {}
+            Event::MessageEnd { message } => shown.push(message.text()),
             _ => {}
         }
     }
@@ -131,5 +129,27 @@ async fn a_batch_without_our_record_or_with_a_later_versions_runs_nothing() {
         let messages = agent(store, &log).open("c").await.unwrap().resume().await.unwrap().messages;
         assert!(results(&messages)[..5].iter().all(|(_, text)| text.contains("interrupted")));
         assert_eq!(log.lines(), ["send d"]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_whose_start_was_not_stored_stops_the_run_and_never_runs_beside_another_writer() {
+    for moment in 26..60 {
+        let (disk, log) = (disk(2), Log::default());
+        let first = agent(disk.clone(), &log).open("c").await.unwrap();
+        let other = async {
+            sleep(ms(moment)).await;
+            disk.room.store(99, Relaxed);
+            let second = agent(disk.kept.clone(), &log).open("c").await.unwrap();
+            while second.resume().await.is_err_and(|error| error.kind() == ErrorKind::Busy) {
+                sleep(ms(1)).await;
+            }
+        };
+        let (ended, ()) = tokio::join!(first.prompt("go").into_future(), other);
+        assert_eq!(ended.unwrap_err().kind(), ErrorKind::Store, "at {moment}");
+        let mut effects: Vec<_> =
+            log.lines().into_iter().filter(|it| it.starts_with("send")).collect();
+        effects.sort();
+        assert!(effects.windows(2).all(|pair| pair[0] != pair[1]), "at {moment}: {effects:?}");
     }
 }

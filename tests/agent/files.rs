@@ -126,6 +126,7 @@ async fn other_damage_is_named_and_the_file_is_left_alone() {
         (large, &format!("line {} is damaged", text.lines().count() + 3001)),
         (with_line(5, ""), "which is missing"),
         (text.replacen(r#""version":3"#, r#""version":4"#, 1), "version 4"),
+        (r#"{"type":"session","of":"yoga"}"#.into(), "line 1 is not the header"),
         ("Buy milk".into(), "line 1 is not the header"),
     ] {
         let file = File::new(&damaged);
@@ -191,4 +192,36 @@ async fn pi_opens_our_files_to_the_same_context() {
             session.messages()
         );
     }
+}
+
+#[tokio::test]
+async fn deep_arguments_and_half_a_character_do_not_lock_a_file() {
+    let file = File::new(fixture("pi-files/session-plain.jsonl").replacen(
+        r#""text":""#,
+        r#""text":"\ud83d"#,
+        1,
+    ));
+    let deep = format!(r#"{{"a":{}{}}}"#, "[".repeat(126), "]".repeat(126));
+    let model = ScriptedProvider::new([Reply::new().and_raw_call("t", &deep), "ok".into()]);
+    let session = file.open_with(Agent::builder(model)).await.unwrap();
+    session.prompt("go").await.unwrap();
+    assert!(session.messages()[1].text().starts_with('\u{fffd}') && file.text().contains(&deep));
+    assert_eq!(file.open().await.unwrap().messages(), session.messages());
+
+    let endless = format!(
+        r#"{{"type":"message","id":"a","message":{{"role":"x","a":{}{}}}}}"#,
+        "[".repeat(99_999),
+        "]".repeat(99_999)
+    );
+    assert_has(store::Entry::parse(endless).unwrap_err(), "recursion limit");
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_file_that_is_removed_while_it_is_held_is_an_error() {
+    let file = File::new(fixture("pi-files/session-plain.jsonl"));
+    let session = file.open().await.unwrap();
+    session.hold().await.unwrap();
+    std::fs::remove_file(&file.0).unwrap();
+    assert_has(session.prompt("go").await.unwrap_err(), "removed or replaced");
 }

@@ -33,7 +33,7 @@ impl Batch {
                 message: ToolResultMessage::interrupted(call).into(),
                 terminate: false,
             };
-            match recorded.next().or(answer).or_else(|| started.then(interrupted)) {
+            match answer.or(recorded.next()).or_else(|| started.then(interrupted)) {
                 Some(answer) => *stage = Stage::Answered(answer),
                 None => batch.asks.extend(ask.map(|ask| (position, ask))),
             }
@@ -88,7 +88,7 @@ impl Batch {
     fn ask(&mut self, position: usize, approval: Approval) {
         if self.asks.get(&position).is_none_or(|ask| ask.approval.id != approval.id) {
             self.scope.step(|| Step::Ask { call: position, approval: approval.clone() });
-            self.asks.insert(position, Ask { approval: approval.clone(), verdict: None });
+            self.asks.insert(position, Ask::new(approval.clone(), self.asks.get(&position)));
         }
         if self.asked_live.insert(approval.id.clone()) {
             let (scope, skip) = (self.scope.clone(), self.skip.clone());

@@ -298,8 +298,10 @@ impl Batch {
 
     /// Notes the answers that cannot join the transcript yet.
     fn note_unstored(&mut self) {
-        for call in self.unstored.drain(..).filter(|&position| position >= self.recorded) {
-            if let Stage::Answered(Answer { message, terminate }) = &self.calls[call].1 {
+        for call in self.unstored.drain(..) {
+            if let Stage::Answered(Answer { message, terminate }) = &self.calls[call].1
+                && (call >= self.recorded || *terminate)
+            {
                 self.scope.step(|| Step::Finish {
                     call,
                     result: message.clone(),

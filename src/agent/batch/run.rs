@@ -54,7 +54,7 @@ impl Driver {
             poll_fn(|cx| self.batch().poll_check(position, cx)).await;
             if let Some(end) = self.batch().refuse(position) {
                 self.store_answers().await;
-                self.emit(end).await;
+                self.emit_end(end).await;
             }
         }
     }
@@ -68,7 +68,7 @@ impl Driver {
                 other => return other,
             }
             for event in events.drain(..) {
-                self.emit(event).await;
+                self.emit_end(event).await;
             }
         }
     }

@@ -16,9 +16,9 @@ use super::Config;
 use super::send::LONGEST_ERROR_BODY;
 use super::silence::Silence;
 use crate::error::{Error, ErrorKind};
+use crate::loose::Surrogates;
 use crate::provider::Delta;
 use crate::provider::codec::{DecodeError, Decoder, classify};
-use crate::provider::json::Surrogates;
 use crate::queue::Queue;
 use crate::transport::{HttpResponse, SseEvent, SseParser};
 

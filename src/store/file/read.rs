@@ -44,7 +44,7 @@ pub(super) fn header(file: &mut impl BufRead) -> Result<Option<String>, BoxError
         )
         .into()),
         _ if line.trim_ascii().is_empty() && file.fill_buf()?.is_empty() => Ok(None),
-        _ if !text.ends_with(b"\n") && text.iter().zip(HEADER_START).all(|(a, b)| a == b) => Ok(None),
+        _ if !text.ends_with(b"\n") && is_torn(text) && text.iter().zip(HEADER_START).all(|(a, b)| a == b) => Ok(None),
         _ => Err("line 1 is not the header of a session file".into()),
     }
 }

@@ -18,6 +18,7 @@ pub(super) struct Appender {
     last: Option<Entry>,
     /// What the file lacks before the next entry: its header, or a line break.
     lead: String,
+    is_new: bool,
 }
 
 impl Appender {
@@ -34,9 +35,17 @@ impl Appender {
             Err(TryLockError::WouldBlock) => return Ok(None),
             locked => locked?,
         }
-        let mut claim =
-            Self { path: path.into(), file: Arc::new(file), last: None, lead: String::new() };
+        let mut claim = Self {
+            path: path.into(),
+            file: Arc::new(file),
+            last: None,
+            lead: String::new(),
+            is_new,
+        };
         let file = &*claim.file;
+        if is_unlinked(file)? {
+            return Ok(None);
+        }
         if is_new && cfg!(unix) {
             File::open(folder)?.sync_all()?;
         }
@@ -59,6 +68,14 @@ impl Appender {
         claim.last = last.map_err(|error| format!("its last line is damaged: {error}"))?;
         Ok(Some(claim))
     }
+}
+
+/// What is written to a file that has lost its name is lost too.
+fn is_unlinked(_file: &File) -> io::Result<bool> {
+    #[cfg(unix)]
+    return Ok(std::os::unix::fs::MetadataExt::nlink(&_file.metadata()?) == 0);
+    #[cfg(not(unix))]
+    Ok(false)
 }
 
 /// The line that ends at `end`, and where it starts.
@@ -86,6 +103,9 @@ impl Writer for Appender {
         let (file, mut text) = (self.file.clone(), std::mem::take(&mut self.lead));
         text.extend(entries.iter().flat_map(|entry| [entry.json(), "\n"]));
         on_file(self.path.clone(), move |_| {
+            if is_unlinked(&file)? {
+                return Err("the file was removed or replaced".into());
+            }
             let before = file.metadata()?.len();
             let written = (&*file).write_all(text.as_bytes()).and_then(|()| file.sync_data());
             // If this fails too, the next claim mends the file.
@@ -97,6 +117,12 @@ impl Writer for Appender {
 
 impl Drop for Appender {
     fn drop(&mut self) {
+        if self.is_new
+            && self.file.metadata().is_ok_and(|it| it.len() == 0)
+            && matches!(is_unlinked(&self.file), Ok(false))
+        {
+            let _ = std::fs::remove_file(&self.path);
+        }
         // A child that is being started has a copy of the handle, which would keep the lock.
         let _ = self.file.unlock();
     }

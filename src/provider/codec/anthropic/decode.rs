@@ -6,10 +6,10 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::error::Error;
+use crate::loose::Loose;
 use crate::message::Usage;
 use crate::provider::codec::shape::{Kind, Piece, Shapes};
 use crate::provider::codec::{DecodeError, Decoder, failure, skip_if_unknown, update_counts};
-use crate::provider::json::Loose;
 use crate::provider::{Delta, Finish};
 use crate::queue::Queue;
 

@@ -6,8 +6,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::REASONING_FIELDS;
+use crate::loose::{Loose, first};
 use crate::provider::codec::shape::{Kind, Piece};
-use crate::provider::json::{Loose, first};
 
 pub(super) type Rare<T> = Option<Box<T>>;
 

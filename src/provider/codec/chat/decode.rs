@@ -7,9 +7,9 @@ use serde_json::Value;
 use super::chunk::{Change, Chunk, Field, Fragment, Function, text};
 use super::{IN_CONTENT, REASONING_FIELDS};
 use crate::error::Error;
+use crate::loose::{Brackets, Loose};
 use crate::provider::codec::shape::{Piece, Shapes};
 use crate::provider::codec::{DecodeError, Decoder, OpenAiCounts, failure};
-use crate::provider::json::{Brackets, Loose};
 use crate::provider::{Delta, Finish};
 use crate::queue::Queue;
 

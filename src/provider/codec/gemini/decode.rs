@@ -4,10 +4,10 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::error::{Error, ErrorKind};
+use crate::loose::{Loose, first};
 use crate::message::Usage;
 use crate::provider::codec::shape::{Kind, MAX_NUMBERS, Piece, Shapes};
 use crate::provider::codec::{DecodeError, Decoder, failure, skip_if_unknown};
-use crate::provider::json::{Loose, first};
 use crate::provider::{Delta, Finish};
 use crate::queue::Queue;
 

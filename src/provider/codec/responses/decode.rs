@@ -6,9 +6,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::error::Error;
+use crate::loose::Loose;
 use crate::provider::codec::shape::{Kind, Piece, Shapes};
 use crate::provider::codec::{DecodeError, Decoder, OpenAiCounts, failure, skip_if_unknown};
-use crate::provider::json::Loose;
 use crate::provider::{Delta, Finish};
 use crate::queue::Queue;
 

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 /// A field that is usually a string. Missing, null and `""` all mean absent.
 #[derive(Debug, Default)]
-pub(super) enum Loose<'a> {
+pub(crate) enum Loose<'a> {
     #[default]
     Absent,
     Text(Cow<'a, str>),
@@ -107,7 +107,7 @@ impl<'de> Visitor<'de> for LooseVisitor {
 }
 
 /// Reads the first item of a list that may be null or empty, without allocating for the list.
-pub(super) fn first<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+pub(crate) fn first<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     from: D,
 ) -> Result<Option<T>, D::Error> {
     struct First<T>(PhantomData<T>);
@@ -135,8 +135,9 @@ pub(super) fn first<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
 
 /// Watches JSON text arrive in pieces, and knows when its outermost bracket has closed.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Brackets {
+pub(crate) struct Brackets {
     depth: usize,
+    pub deepest: usize,
     in_string: bool,
     escaped: bool,
     closed: bool,
@@ -160,7 +161,9 @@ impl Brackets {
             rest = after;
             match byte {
                 b'"' => self.in_string = true,
-                b'{' | b'[' => self.depth += 1,
+                b'{' | b'[' => {
+                    (self.depth, self.deepest) = (self.depth + 1, self.deepest.max(self.depth + 1))
+                }
                 b'}' | b']' => {
                     self.closed |= self.depth == 1;
                     self.depth = self.depth.saturating_sub(1);
@@ -180,7 +183,7 @@ impl Brackets {
 /// Servers that cut text into UTF-16 units end one delta with a high half and start the next with
 /// the low half. Those are joined again; any other half becomes U+FFFD.
 #[derive(Debug, Default)]
-pub(super) struct Surrogates {
+pub(crate) struct Surrogates {
     held_high: Option<String>,
 }
 

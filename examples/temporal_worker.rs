@@ -1,0 +1,37 @@
+//! A worker. Start as many as you like, and kill any of them. See docs/deployment.md.
+//!
+//!     DATABASE_URL=.. TEMPORAL_ADDRESS=.. cargo run --features postgres,temporal --example temporal_worker [PROVIDER MODEL]
+
+use std::time::Duration;
+
+use pi_agent::store::{PostgresStore, sqlx};
+use pi_agent::temporal::client::{Client, ClientOptions, Connection};
+use pi_agent::temporal::sdk::{Runtime, Worker, WorkerOptions};
+use pi_agent::temporal::{Agents, FanOut};
+use pi_agent::testing::{Reply, ScriptedProvider};
+use pi_agent::{Agent, Endpoint};
+
+#[tokio::main]
+async fn main() -> Result<(), pi_agent::BoxError> {
+    let agent = match &std::env::args().skip(1).collect::<Vec<_>>()[..] {
+        [] => Agent::builder(ScriptedProvider::from_fn(|request| {
+            let length = request.messages()[0].text().len();
+            Reply::text(&format!("That was {length} bytes long."))
+                .latency(Duration::from_millis(200))
+        })),
+        [provider, model] => Agent::builder(Endpoint::named(provider, model)?),
+        _ => return Err("usage: temporal_worker [PROVIDER MODEL]".into()),
+    };
+    let database = std::env::var("DATABASE_URL").map_err(|_| "set DATABASE_URL")?;
+    let agent =
+        agent.store(PostgresStore::new(sqlx::PgPool::connect(&database).await?).await?).build()?;
+
+    // From TEMPORAL_ADDRESS and its like.
+    let (connection, options) = ClientOptions::load_from_config(Default::default())?;
+    let client = Client::new(Connection::connect(connection).await?, options)?;
+    let options = WorkerOptions::new("agents")
+        .register_activities(Agents::new(agent)?)
+        .register_workflow::<FanOut>()?;
+    let runtime = Runtime::from_current_tokio(Default::default())?;
+    Ok(Worker::new(&runtime, client, options.build())?.run().await?)
+}

@@ -1,0 +1,173 @@
+use std::collections::HashSet;
+
+use pi_agent::temporal::client::{Client, ClientOptions, Connection, WorkflowStartOptions};
+use pi_agent::temporal::sdk::{Runtime, Worker, WorkerOptions};
+use pi_agent::temporal::{Agents, Batch, FanOut, Totals, submit};
+
+use crate::support::*;
+
+async fn client() -> Client {
+    std::env::var("TEMPORAL_ADDRESS").expect("TEMPORAL_ADDRESS");
+    let (connection, options) = ClientOptions::load_from_config(Default::default()).unwrap();
+    Client::new(Connection::connect(connection).await.unwrap(), options).unwrap()
+}
+
+/// The prompt says how the model behaves. Every request is logged.
+async fn work(site: &Site) {
+    let log = site.clone();
+    let model = ScriptedProvider::from_fn(move |request| {
+        let (asked, turn) =
+            (format!("ask {} {}.", request.session_id, turn(request)), turn(request));
+        log.log(format_args!("{asked}{}", log.role.as_deref().unwrap()));
+        let reply = match (&*request.messages()[0].text(), turn) {
+            ("refused", _) => Reply::error(Error::new(ErrorKind::Auth, "bad key")),
+            ("flaky", 0) if log.logged(&asked).len() < 3 => {
+                Reply::error(Error::new(ErrorKind::Unavailable, "down"))
+            }
+            ("long", 0) => Reply::text("worth the wait").latency(Duration::from_secs(7)),
+            ("endless", _) => Reply::text("so far").and_wait(Duration::from_secs(600)),
+            (_, 0) => Reply::call("pay", json!({})),
+            (prompt, _) => Reply::text(&format!("answer to {prompt}")),
+        };
+        reply.usage(Usage { output: 1, ..Usage::default() }).pace(Duration::from_millis(20))
+    });
+    let agent = Agent::builder(model)
+        .retry(RetryPolicy::never())
+        .tool(site.tool("pay", Duration::from_millis(100)));
+    let agents =
+        Agents::new(agent.store(site.store().await.lease(LEASE * 2)).build().unwrap()).unwrap();
+    let options = WorkerOptions::new(&site.name)
+        .register_activities(agents)
+        .register_workflow::<FanOut>()
+        .unwrap();
+    let runtime = Runtime::from_current_tokio(Default::default()).unwrap();
+    Worker::new(&runtime, client().await, options.build()).unwrap().run().await.unwrap();
+}
+
+async fn batch(site: &Site, prompts: &[impl AsRef<str>]) -> Batch {
+    let (store, mut batch) = (site.store().await, Batch::new("task", prompts.len() as u64));
+    for (prompt, index) in prompts.iter().zip(0..) {
+        submit(store.clone(), &batch.conversation(index), prompt.as_ref()).await.unwrap();
+    }
+    batch.heartbeat_timeout = Duration::from_secs(4);
+    batch
+}
+
+async fn totals(site: &Site, batch: Batch) -> Totals {
+    let started = WorkflowStartOptions::new(&site.name, &site.name).build();
+    client()
+        .await
+        .start_workflow(FanOut::run, batch, started)
+        .await
+        .unwrap()
+        .get_result(Default::default())
+        .await
+        .unwrap()
+}
+
+async fn messages(store: &PostgresStore, id: &str) -> Vec<Message> {
+    store.load(id).await.unwrap().iter().filter_map(|entry| entry.message().cloned()).collect()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL and Temporal"]
+async fn a_thousand_tasks_have_one_result_each_though_a_worker_is_killed() {
+    let site = Site::new().await;
+    if site.role.is_some() {
+        return work(&site).await;
+    }
+    let batch = batch(&site, &(0..1000).map(|n| n.to_string()).collect::<Vec<_>>()).await;
+    let workers = ["a", "b", "victim"].map(|role| site.start("a_thousand_tasks", role));
+    let (totals, ()) = tokio::join!(totals(&site, batch.clone()), async {
+        site.until("pay", 300).await;
+        while !site.logged("ask ").last().unwrap().ends_with(" 0.victim") {
+            tokio::task::yield_now().await;
+        }
+        workers[2].signal("KILL");
+    });
+    assert_eq!(
+        (totals.completed, totals.failed, totals.usage.output),
+        (1000, 0, 2000),
+        "{totals:?}"
+    );
+
+    let (store, paid, asked) = (site.store().await, site.logged("pay "), site.logged("ask "));
+    assert_eq!(paid.iter().collect::<HashSet<_>>().len(), paid.len(), "a side effect was repeated");
+    for index in 0..1000 {
+        let (id, messages) =
+            (batch.conversation(index), messages(&store, &batch.conversation(index)).await);
+        assert_eq!((messages.len(), messages[3].text()), (4, format!("answer to {index}")));
+        assert!(paid.contains(&id) || messages[2].text().contains("interrupted"));
+    }
+    // Each reply is stored once, so a request was made again only if the victim had not stored its reply.
+    let by_survivors: Vec<_> = asked
+        .iter()
+        .filter(|it| !it.ends_with("victim"))
+        .map(|it| it.rsplit_once('.').unwrap().0)
+        .collect();
+    assert_eq!(by_survivors.iter().collect::<HashSet<_>>().len(), by_survivors.len());
+    let mut begun = asked.iter().filter_map(|it| it.strip_suffix(" 0.victim"));
+    assert!(begun.any(|id| by_survivors.contains(&&*format!("{id} 1"))), "no task was taken over");
+
+    let last_run = client()
+        .await
+        .get_workflow_handle::<FanOut>(&site.name)
+        .describe(Default::default())
+        .await
+        .unwrap();
+    assert!(last_run.history_length() < 2000);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL and Temporal"]
+async fn only_errors_that_may_pass_are_retried_and_a_long_run_heartbeats() {
+    let site = Site::new().await;
+    if site.role.is_some() {
+        return work(&site).await;
+    }
+    let (mut batch, _worker) =
+        (batch(&site, &["refused", "flaky", "long"]).await, site.start("only_errors_that", "a"));
+    batch.count += 1;
+    for round in 1..=2 {
+        let mut totals = totals(&site, batch.clone()).await;
+        totals.failures.sort();
+        assert_eq!(
+            (totals.completed, totals.failures),
+            (2, vec![(0, "bad key".into()), (3, "nothing was submitted".into())])
+        );
+        assert_eq!([0, 1, 2].map(|n| site.logged(&format!("ask task-{n} ")).len()), [round, 4, 1]);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL and Temporal"]
+async fn cancelling_the_workflow_aborts_its_runs() {
+    let site = Site::new().await;
+    if site.role.is_some() {
+        return work(&site).await;
+    }
+    let (mut batch, _worker) =
+        (batch(&site, &["endless"; 3]).await, site.start("cancelling_the_workflow", "a"));
+    batch.concurrency = 2;
+    let started = WorkflowStartOptions::new(&site.name, &site.name).build();
+    let workflow = client().await.start_workflow(FanOut::run, batch, started).await.unwrap();
+    site.until("ask", 2).await;
+    workflow.cancel(Default::default()).await.unwrap();
+    assert!(
+        format!("{:?}", workflow.get_result(Default::default()).await.unwrap_err())
+            .contains("Cancel")
+    );
+    let store = site.store().await;
+    let aborted = async {
+        while messages(&store, "task-0").await.len() + messages(&store, "task-1").await.len() < 4 {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(60), aborted).await.unwrap();
+    let reply = messages(&store, "task-0").await.remove(1);
+    assert_eq!(
+        (reply.text(), reply.as_assistant().unwrap().stop_reason),
+        ("so far".into(), message::StopReason::Aborted)
+    );
+    assert_eq!(site.logged("ask").len(), 2);
+}
