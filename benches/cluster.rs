@@ -6,9 +6,9 @@ use std::time::Instant;
 
 use futures::StreamExt;
 use pi_agent::store::{FileStore, MemoryStore, PostgresStore, Store, sqlx};
-use pi_agent::temporal::client::{Client, ClientOptions, Connection, WorkflowStartOptions};
+use pi_agent::temporal::client::WorkflowStartOptions;
 use pi_agent::temporal::sdk::{Runtime, Worker, WorkerOptions};
-use pi_agent::temporal::{Agents, Batch, FanOut, submit};
+use pi_agent::temporal::{Agents, Batch, FanOut, connect, submit};
 use pi_agent::testing::{Reply, ScriptedProvider};
 use pi_agent::{Agent, fan_out, json, tool_fn};
 
@@ -44,8 +44,7 @@ async fn tasks(store: PostgresStore) {
         batch.concurrency = at_once;
         batch
     };
-    let (connection, options) = ClientOptions::load_from_config(Default::default()).unwrap();
-    let client = Client::new(Connection::connect(connection).await.unwrap(), options).unwrap();
+    let client = connect().await.unwrap();
     let options =
         WorkerOptions::new("bench").register_activities(Agents::new(agent.clone()).unwrap());
     let runtime = Runtime::from_current_tokio(Default::default()).unwrap();

@@ -4,8 +4,8 @@
 
 use pi_agent::fan_out;
 use pi_agent::store::{PostgresStore, Store, sqlx};
-use pi_agent::temporal::client::{Client, ClientOptions, Connection, WorkflowStartOptions};
-use pi_agent::temporal::{Batch, FanOut, submit};
+use pi_agent::temporal::client::WorkflowStartOptions;
+use pi_agent::temporal::{Batch, FanOut, connect, submit};
 
 #[tokio::main]
 async fn main() -> Result<(), pi_agent::BoxError> {
@@ -28,8 +28,7 @@ async fn main() -> Result<(), pi_agent::BoxError> {
         result?;
     }
 
-    let (connection, options) = ClientOptions::load_from_config(Default::default())?;
-    let client = Client::new(Connection::connect(connection).await?, options)?;
+    let client = connect().await?;
     let options = WorkflowStartOptions::new("agents", name).build();
     let totals = client
         .start_workflow(FanOut::run, batch.clone(), options)

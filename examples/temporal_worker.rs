@@ -5,9 +5,8 @@
 use std::time::Duration;
 
 use pi_agent::store::{PostgresStore, sqlx};
-use pi_agent::temporal::client::{Client, ClientOptions, Connection};
 use pi_agent::temporal::sdk::{Runtime, Worker, WorkerOptions};
-use pi_agent::temporal::{Agents, FanOut};
+use pi_agent::temporal::{Agents, FanOut, connect};
 use pi_agent::testing::{Reply, ScriptedProvider};
 use pi_agent::{Agent, Endpoint};
 
@@ -26,9 +25,7 @@ async fn main() -> Result<(), pi_agent::BoxError> {
     let agent =
         agent.store(PostgresStore::new(sqlx::PgPool::connect(&database).await?).await?).build()?;
 
-    // From TEMPORAL_ADDRESS and its like.
-    let (connection, options) = ClientOptions::load_from_config(Default::default())?;
-    let client = Client::new(Connection::connect(connection).await?, options)?;
+    let client = connect().await?;
     let options = WorkerOptions::new("agents")
         .register_activities(Agents::new(agent)?)
         .register_workflow::<FanOut>()?;

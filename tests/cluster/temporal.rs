@@ -1,15 +1,14 @@
 use std::collections::HashSet;
 
-use pi_agent::temporal::client::{Client, ClientOptions, Connection, WorkflowStartOptions};
+use pi_agent::temporal::client::{Client, WorkflowStartOptions};
 use pi_agent::temporal::sdk::{Runtime, Worker, WorkerOptions};
-use pi_agent::temporal::{Agents, Batch, FanOut, Totals, submit};
+use pi_agent::temporal::{Agents, Batch, FanOut, Totals, connect, submit};
 
 use crate::support::*;
 
 async fn client() -> Client {
     std::env::var("TEMPORAL_ADDRESS").expect("TEMPORAL_ADDRESS");
-    let (connection, options) = ClientOptions::load_from_config(Default::default()).unwrap();
-    Client::new(Connection::connect(connection).await.unwrap(), options).unwrap()
+    connect().await.unwrap()
 }
 
 /// The prompt says how the model behaves. Every request is logged.
