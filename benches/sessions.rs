@@ -71,7 +71,7 @@ async fn files() {
 }
 
 async fn subscribers(count: usize) {
-    let reply = Reply::text(&"word ".repeat(1000));
+    let reply = Reply::text("word ".repeat(1000));
     let agent = Agent::builder(ScriptedProvider::from_fn(move |_| reply.clone())).build().unwrap();
     let time = median(11, async || {
         let feed = Feed::new(&agent.session());
@@ -80,7 +80,7 @@ async fn subscribers(count: usize) {
                 .filter(|(_, it)| std::future::ready(matches!(it, Seen::Event(_))))
         };
         let readers: Vec<_> = (0..count).map(|_| tokio::spawn(read().count())).collect();
-        feed.detach(feed.session().prompt("go")).await.unwrap().unwrap();
+        feed.detach(feed.session().prompt("go")).await.unwrap().await.unwrap().unwrap();
         drop(feed);
         for reader in readers {
             assert_eq!(reader.await.unwrap(), 1010);

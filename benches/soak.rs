@@ -86,20 +86,6 @@ async fn serve() {
     }
 }
 
-struct AskToPay;
-
-#[async_trait]
-impl Hook for AskToPay {
-    async fn before_tool_call(
-        &self,
-        call: &ToolCall,
-        _: &Value,
-        _: &Context,
-    ) -> HookResult<Decision> {
-        Ok(if call.name == "pay" { Decision::ask("It costs.") } else { Decision::Allow })
-    }
-}
-
 /// One run, read for a random while and then disturbed. Returns how it ended.
 async fn disturb(session: &Session) -> String {
     let run = match session.approvals().first() {
@@ -109,8 +95,11 @@ async fn disturb(session: &Session) -> String {
     let feed = Feed::new(session);
     let _never_reads = feed.subscribe(None);
     let is_detached = fastrand::u8(..5) == 0;
-    let mut run =
-        if is_detached { feed.detach(run).map(Result::unwrap).boxed() } else { run.into_future() };
+    let mut run = if is_detached {
+        feed.detach(run).then(async |task| task.unwrap().await.unwrap()).boxed()
+    } else {
+        run.into_future()
+    };
     let ended = match timeout(pause(4000), &mut run).await {
         Ok(ended) => ended,
         Err(_) => {
@@ -145,7 +134,10 @@ async fn load(url: &str, time: Duration, sessions: usize) {
             .tools(Workspace::new(folder.path()).unwrap().tools(["ls", "bash"]).unwrap())
             .tool(tool_fn("pay", "Pays", |(), _| async { Ok("Paid.") }))
             .tool(mcp)
-            .hook(AskToPay)
+            .permissions(|call, _| match &*call.name {
+                "pay" => Decision::ask("It costs."),
+                _ => Decision::Allow,
+            })
             .hook(Compaction::new());
     let with =
         |subagents: Subagents| base.clone().tool(subagents.tool()).tools(subagents.job_tools());

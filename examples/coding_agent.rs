@@ -15,26 +15,13 @@ use tokio::sync::{mpsc, oneshot};
 /// What the agent wants to do, and where the answer goes.
 type Question = (String, oneshot::Sender<bool>);
 
-struct AskFirst(mpsc::Sender<Question>);
-
-#[async_trait]
-impl Hook for AskFirst {
-    async fn before_tool_call(
-        &self,
-        call: &ToolCall,
-        arguments: &Value,
-        cx: &Context,
-    ) -> HookResult<Decision> {
-        if Workspace::READ_ONLY.contains(&call.name.as_str()) {
-            return Ok(Decision::Allow);
-        }
-        let (answer, answered) = oneshot::channel();
-        self.0.send((format!("{} {arguments:#}", call.name), answer)).await?;
-        Ok(match cx.cancellation().run_until_cancelled(answered).await {
-            Some(Ok(true)) => Decision::Allow,
-            _ => Decision::block("The user did not allow this."),
-        })
-    }
+async fn ask(user: mpsc::Sender<Question>, approval: Approval) -> Option<Verdict> {
+    let (answer, answered) = oneshot::channel();
+    user.send((format!("{} {:#}", approval.tool, approval.arguments), answer)).await.ok()?;
+    Some(match answered.await {
+        Ok(true) => Verdict::Approve,
+        _ => Verdict::Deny("The user did not allow this.".into()),
+    })
 }
 
 #[tokio::main]
@@ -46,12 +33,16 @@ async fn main() -> Result<(), BoxError> {
     };
     let resources = Resources::search().user_dirs().project(".").load();
     let workspace = Workspace::new(".")?.with_readable(resources.skill_folders())?;
-    let (ask, mut questions) = mpsc::channel(1);
+    let (user, mut questions) = mpsc::channel(1);
     let agent = Agent::builder(model)
         .system("You are a careful programmer working in the user's project.")
         .tools(workspace.tools(["read", "grep", "find", "ls", "write", "edit", "bash"])?)
         .hook(resources)
-        .hook(AskFirst(ask))
+        .permissions(|call, _| match Workspace::READ_ONLY.contains(&&*call.name) {
+            true => Decision::Allow,
+            false => Decision::ask("It may change something."),
+        })
+        .approver(move |approval, _| ask(user.clone(), approval))
         .build()?;
 
     let (session, mut lines) = (agent.session(), typed_lines());
@@ -77,6 +68,10 @@ async fn work(
                 None => break,
             },
             Some((action, answer)) = questions.recv() => {
+                // An abort withdraws the questions that are still waiting.
+                if answer.is_closed() {
+                    continue;
+                }
                 let typed = prompt(&format!("Allow {action}? [y/N] "), lines).await?.unwrap_or_default();
                 match typed.trim().to_lowercase().as_str() {
                     "y" | "yes" => drop(answer.send(true)),

@@ -15,7 +15,7 @@ async fn main() -> Result<(), pi_agent::BoxError> {
     let agent = match &std::env::args().skip(1).collect::<Vec<_>>()[..] {
         [] => Agent::builder(ScriptedProvider::from_fn(|request| {
             let length = request.messages()[0].text().len();
-            Reply::text(&format!("That was {length} bytes long."))
+            Reply::text(format!("That was {length} bytes long."))
                 .latency(Duration::from_millis(200))
         })),
         [provider, model] => Agent::builder(Endpoint::named(provider, model)?),

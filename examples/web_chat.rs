@@ -20,8 +20,8 @@ use pi_agent::futures::StreamExt;
 use pi_agent::store::FileStore;
 use pi_agent::testing::{Reply, ScriptedProvider};
 use pi_agent::{
-    Agent, BoxError, Compaction, Context, Decision, Endpoint, Hook, HookResult, Message, ToolCall,
-    Value, Verdict, async_trait, json, tool_fn,
+    Agent, BoxError, Compaction, Decision, Endpoint, Error, ErrorKind, Message, Verdict, json,
+    tool_fn,
 };
 
 #[tokio::main]
@@ -40,7 +40,10 @@ async fn main() -> Result<(), BoxError> {
     });
     let agent = agent
         .tools([weather.read_only(), book])
-        .hook(AskBeforeBooking)
+        .permissions(|call, _| match &*call.name {
+            "book" => Decision::ask("This spends money."),
+            _ => Decision::Allow,
+        })
         .hook(Compaction::new())
         .store(FileStore::new(std::env::var("CHAT_DIR").unwrap_or("target/web_chat".into())))
         .build()?;
@@ -66,20 +69,6 @@ struct Trip {
     city: String,
 }
 
-struct AskBeforeBooking;
-
-#[async_trait]
-impl Hook for AskBeforeBooking {
-    async fn before_tool_call(
-        &self,
-        call: &ToolCall,
-        _: &Value,
-        _: &Context,
-    ) -> HookResult<Decision> {
-        Ok(if call.name == "book" { Decision::ask("This spends money.") } else { Decision::Allow })
-    }
-}
-
 /// A browser that reconnects sends the number of the last event that it had.
 async fn events(State(feed): State<Feed>, headers: HeaderMap) -> impl IntoResponse {
     let last = headers.get("last-event-id").and_then(|id| id.to_str().ok()?.parse().ok());
@@ -101,11 +90,10 @@ async fn command(
     State(feed): State<Feed>,
     Json(command): Json<Command>,
 ) -> Result<(), (StatusCode, String)> {
-    let (session, refused) =
-        (feed.session(), |error: &pi_agent::Error| (StatusCode::CONFLICT, error.to_string()));
+    let session = feed.session();
     let run = match command {
         Command::Say(text) if session.is_running() => {
-            return session.steer(text).map_err(|it| refused(&it));
+            return session.steer(text).map_err(refused);
         }
         Command::Say(text) => session.prompt(text),
         Command::Decide(approval, verdict) => session.decide(&approval, verdict),
@@ -114,9 +102,17 @@ async fn command(
             return Ok(());
         }
     };
-    run.refusal().map_or(Ok(()), |error| Err(refused(error)))?;
-    feed.detach(run);
-    Ok(())
+    feed.detach(run).await.map(drop).map_err(refused)
+}
+
+fn refused(error: Error) -> (StatusCode, String) {
+    let status = match error.kind() {
+        ErrorKind::Busy | ErrorKind::QueueFull => StatusCode::CONFLICT,
+        ErrorKind::InvalidInput => StatusCode::BAD_REQUEST,
+        ErrorKind::NotFound => StatusCode::NOT_FOUND,
+        _ => StatusCode::INTERNAL_SERVER_ERROR,
+    };
+    (status, error.to_string())
 }
 
 /// There is no sign-in, so another site's name must not be able to point here.
@@ -136,10 +132,10 @@ fn scripted() -> ScriptedProvider {
                     .and_call("book", json!({ "city": "Marseille" }))
             }
             [.., Message::ToolResult(result)] => {
-                Reply::text(&format!("The answer was: {}", result.text()))
+                Reply::text(format!("The answer was: {}", result.text()))
             }
             [.., Message::ToolResult(result), said] if !result.is_error => {
-                Reply::text(&format!("Noted: {}", said.text()))
+                Reply::text(format!("Noted: {}", said.text()))
             }
             _ => Reply::text("Let me look at the weather in two places at once.")
                 .and_call("weather", json!({ "city": "Marseille" }))

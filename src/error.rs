@@ -14,6 +14,10 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 pub enum ErrorKind {
     /// The agent, a tool or a provider is set up wrongly.
     Config,
+    /// What the caller gave cannot be used, such as a conversation's id or a verdict's arguments.
+    InvalidInput,
+    /// There is no such approval, entry or job, or there is none any more.
+    NotFound,
     /// The session already has a run, or another writer has the conversation.
     Busy,
     /// The transcript gives the model nothing to answer.
@@ -63,7 +67,7 @@ pub enum ErrorKind {
 /// A failure, classified once where it was seen. Cheap to clone.
 ///
 /// Its text includes every cause, so printing it is enough.
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, thiserror::Error)]
 #[error("{}", .0.message)]
 pub struct Error(Arc<Details>);
 
@@ -152,6 +156,14 @@ impl Error {
         Self::new(ErrorKind::Config, message)
     }
 
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::InvalidInput, message)
+    }
+
+    pub(crate) fn not_found(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::NotFound, message)
+    }
+
     pub(crate) fn aborted() -> Self {
         Self::new(ErrorKind::Aborted, "the run was aborted")
     }
@@ -166,7 +178,7 @@ impl Error {
 
     /// Removes a secret that a server or transport echoed. The cause may hold it too, so it goes.
     pub(crate) fn redact(self, secret: &str) -> Self {
-        if !format!("{self:?}").contains(secret) {
+        if !format!("{:?}", self.0).contains(secret) {
             return self;
         }
         self.edit(|details| {
@@ -182,6 +194,13 @@ impl Error {
     fn edit(mut self, change: impl FnOnce(&mut Details)) -> Self {
         change(Arc::make_mut(&mut self.0));
         self
+    }
+}
+
+// Short, because `main` and `unwrap` print it.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}({:?})", self.kind(), self.0.message)
     }
 }
 

@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use futures::{Stream, StreamExt, stream};
 use serde::Serialize;
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 use tokio::task::JoinHandle;
 
 use crate::message::now_ms;
-use crate::{Approval, Event, Message, Run, RunError, Session, ToolCall, Update};
+use crate::{Approval, Error, Event, Message, Run, RunError, Session, ToolCall, Update};
 
 const DEFAULT_CAPACITY: usize = 1024;
 /// How many events a subscriber takes at a time, and so can keep alive.
@@ -61,7 +61,7 @@ struct Log {
     capacity: usize,
     last: u64,
     state: Snapshot,
-    /// Whether the transcript may have changed without a message's events: by catching up, or by a hook.
+    /// Whether a hook may have changed the transcript without a message's events.
     is_stale: bool,
 }
 
@@ -94,18 +94,33 @@ impl Feed {
         self.log.borrow().last
     }
 
-    /// Drives a run of this session, which nobody has polled yet, in a task of its own. Dropping the
-    /// handle does not stop it. A run that was [refused](Run::refusal) shows no events.
-    pub fn detach<T: Send + 'static>(&self, mut run: Run<T>) -> JoinHandle<Result<T, RunError>> {
-        let (feed, is_refused) = (self.clone(), run.refusal().is_some());
-        tokio::spawn(async move {
-            while let Some(event) = run.next().await.filter(|_| !is_refused) {
+    /// Drives a run of this session, which nobody has polled yet, in a task of its own.
+    ///
+    /// The future ends as soon as the run is under way, with a handle to its outcome, or else with why
+    /// it was [refused](Run::refusal); such a run shows no events. Dropping either stops nothing.
+    pub fn detach<T: Send + 'static>(
+        &self,
+        mut run: Run<T>,
+    ) -> impl Future<Output = Result<JoinHandle<Result<T, RunError>>, Error>> + use<T> {
+        let (feed, (tell, told)) = (self.clone(), oneshot::channel());
+        let task = tokio::spawn(async move {
+            let mut next = run.next().await;
+            if let Some(refusal) = run.refusal().cloned() {
+                // Ended first, so that whoever is told finds the session free.
+                let ended = run.await;
+                let _ = tell.send(refusal);
+                return ended;
+            }
+            drop(tell);
+            while let Some(event) = next {
                 feed.log.send_modify(|log| log.push(event, &feed.session));
                 // A reply that has arrived whole would otherwise leave every subscriber behind.
                 tokio::task::coop::consume_budget().await;
+                next = run.next().await;
             }
             run.await
-        })
+        });
+        async { told.await.map_or(Ok(task), Err) }
     }
 
     /// The events after the one with this number, each with its own. Without a number, or if those
@@ -148,7 +163,7 @@ impl Log {
             }
         }
         match &event {
-            Event::AgentStart => *state = Snapshot { is_running: true, ..session.at_rest() },
+            Event::AgentStart => *state = Snapshot { is_running: true, ..Snapshot::of(session) },
             Event::MessageStart { message: Message::Assistant(_) } => {
                 state.text = Some(String::new())
             }
@@ -175,7 +190,7 @@ impl Log {
                 state.forget(&call.id);
                 state.approvals.extend(approval.as_deref().cloned());
             }
-            Event::AgentEnd { .. } => *state = session.at_rest(),
+            Event::AgentEnd { .. } => *state = Snapshot::of(session),
             _ => {}
         }
         self.last += 1;
@@ -192,7 +207,7 @@ impl Log {
         else {
             let snapshot = session
                 .filter(|_| !self.state.is_running)
-                .map_or_else(|| self.state.clone(), Session::at_rest);
+                .map_or_else(|| self.state.clone(), Snapshot::of);
             return vec![(self.last, Seen::Snapshot(Arc::new(snapshot)))];
         };
         (seen + 1..).zip(self.events.range(start..).take(BATCH).cloned().map(Seen::Event)).collect()
@@ -200,18 +215,16 @@ impl Log {
 }
 
 impl Snapshot {
+    /// Of a session that has no run.
+    fn of(session: &Session) -> Self {
+        let (messages, results) = (session.messages(), session.held_results());
+        Self { messages, results, approvals: session.approvals(), ..Self::default() }
+    }
+
     fn forget(&mut self, call: &str) {
         self.calls.retain(|it| it.id != call);
         self.results.retain(|it| it.as_tool_result().is_none_or(|it| it.tool_call_id != call));
         self.approvals.retain(|it| it.call_id != call);
-    }
-}
-
-impl Session {
-    fn at_rest(&self) -> Snapshot {
-        let (messages, results, approvals) =
-            (self.messages(), self.held_results(), self.approvals());
-        Snapshot { messages, results, approvals, ..Snapshot::default() }
     }
 }
 

@@ -107,7 +107,7 @@ async fn main() -> Result<(), BoxError> {
     let flag = |name: &str| std::env::args().skip_while(|word| word != name).nth(1).ok_or(USAGE);
     let (url, model) = (flag("--base-url")?, flag("--model")?);
     let endpoint = match flag("--api")?.as_str() {
-        "openai" => Endpoint::openai_compatible(&format!("{url}/v1"), &model),
+        "openai" => Endpoint::openai_compatible(format!("{url}/v1"), &model),
         "anthropic" => Endpoint::anthropic(&model).base_url(&url),
         _ => return Err(USAGE.into()),
     };

@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::intake::Start;
 use super::ledger::Step;
 use super::{Run, Session};
-use crate::error::{Error, ErrorKind};
+use crate::error::Error;
 use crate::message::{Approval, Message, Verdict};
 use crate::tool::Context;
 
@@ -46,7 +46,7 @@ impl Session {
     /// Stores a verdict and goes on with the paused run, in this process or any other.
     ///
     /// The first verdict stands. Once its call has started, another fails with
-    /// [`ErrorKind::NothingToResume`], or during that run with [`ErrorKind::Busy`].
+    /// [`NotFound`](crate::ErrorKind::NotFound), or during that run with [`Busy`](crate::ErrorKind::Busy).
     pub fn decide(&self, approval: &str, verdict: Verdict) -> Run {
         Run::start(self, self.agent(), Start::Decide(approval.into(), verdict))
     }
@@ -60,12 +60,8 @@ impl Session {
     }
 
     pub(super) fn note_verdict(&self, id: &str, verdict: Verdict) -> Result<(), Error> {
-        let unknown = || {
-            Error::new(
-                ErrorKind::NothingToResume,
-                format!("no call is waiting for approval `{id:.100}`"),
-            )
-        };
+        let unknown =
+            || Error::not_found(format!("approval `{id:.100}` is unknown, or has had its answer"));
         let mut state = self.state();
         let batch = state.history.open.as_mut().ok_or_else(unknown)?;
         let (position, _) =
@@ -78,7 +74,7 @@ impl Session {
         if let (Verdict::ApproveWith(arguments), Some(tool)) =
             (&verdict, self.agent().0.tool(&ask.approval.tool))
         {
-            tool.spec.validate(arguments.clone()).map_err(Error::config)?;
+            tool.spec.validate(arguments.clone()).map_err(Error::invalid)?;
         }
         ask.verdict = Some(verdict.clone());
         if let Some(journal) = self.journal() {

@@ -5,11 +5,15 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde_json::Value;
+
 use super::approval::Approver;
+use super::hook::Permissions;
 use super::open::OpenSessions;
-use super::{Agent, Approval, Hook, QueueMode, Verdict};
+use super::{Agent, Approval, Decision, Hook, QueueMode, Verdict};
 use crate::error::Error;
 use crate::executor::{DEFAULT_GRACE, DEFAULT_LIMIT};
+use crate::message::ToolCall;
 use crate::provider::{
     DEFAULT_MAX_MESSAGE_BYTES, Options, Provider, RetryPolicy, Thinking, ThinkingBudgets,
 };
@@ -117,6 +121,15 @@ impl AgentBuilder {
     pub fn hook(mut self, hook: impl Hook) -> Self {
         self.0.hooks.push(Arc::new(hook));
         self
+    }
+
+    /// Adds a hook that does nothing but [decide on each call](Hook::before_tool_call), given the
+    /// call and its validated arguments.
+    pub fn permissions(
+        self,
+        decide: impl Fn(&ToolCall, &Value) -> Decision + Send + Sync + 'static,
+    ) -> Self {
+        self.hook(Permissions(decide))
     }
 
     /// Answers approvals live, those of in-process subagents too. Other calls go on meanwhile. On

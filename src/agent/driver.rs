@@ -136,9 +136,13 @@ impl Driver {
         mut self,
         start: Start,
         conclude: impl FnOnce(&Outcome) -> Result<T, Error>,
-    ) -> Result<T, RunError> {
+    ) -> Result<(T, Outcome), RunError> {
+        let accepted = self.accept(&start).await.inspect_err(|error| self.outbox.refuse(error));
         self.emit(Event::AgentStart).await;
-        let mut end = self.turns(start).await;
+        let mut end = match accepted {
+            Ok(()) => self.turns(start).await,
+            Err(refusal) => Err(refusal),
+        };
         self.give_back();
         self.session.0.lifecycle.set_running(false);
         let wound_up = match self.session.journal() {
@@ -152,18 +156,13 @@ impl Driver {
         let messages = std::mem::take(&mut self.added);
         let overhead = std::mem::take(&mut self.session.state().history.overhead);
         let concluded = end.and_then(|reason| {
-            Ok((
-                reason,
-                conclude(&Outcome {
-                    messages: messages.clone(),
-                    reason,
-                    overhead: overhead.clone(),
-                })?,
-            ))
+            let outcome =
+                Outcome { messages: messages.clone(), reason, overhead: overhead.clone() };
+            Ok((conclude(&outcome)?, outcome))
         });
         telemetry::record_run(&self.scope.span, &messages, concluded.as_ref().err());
         let (reason, result) = match concluded {
-            Ok((reason, value)) => (reason, Ok(value)),
+            Ok((value, outcome)) => (outcome.reason, Ok((value, outcome))),
             Err(error) => {
                 let mut failed = RunError::new(error, messages.clone());
                 failed.outcome.overhead = overhead;

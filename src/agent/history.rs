@@ -50,7 +50,7 @@ impl History {
 
     fn position(&self, message: &Message) -> Result<usize, Error> {
         let position = self.messages.iter().rposition(|it| it.identity() == message.identity());
-        position.ok_or_else(|| Error::config("the message is no longer in the transcript"))
+        position.ok_or_else(|| Error::not_found("the message is no longer in the transcript"))
     }
 
     fn context_tokens(&self) -> u64 {
@@ -92,7 +92,7 @@ impl Session {
         let history = &mut self.state().history;
         let (at, tokens) = (history.position(first_kept)?, history.context_tokens());
         if first_kept.as_tool_result().is_some() {
-            return Err(Error::config("a summary must not part a result from its call"));
+            return Err(Error::invalid("a summary must not part a result from its call"));
         }
         let Summary { text, details, usage } = summary;
         let kept_id = history.ids.get(at).map(|id| id.to_string());
@@ -117,7 +117,7 @@ impl Session {
             .as_ref()
             .is_some_and(|open| at + 1 + open.recorded.len() >= history.messages.len())
         {
-            return Err(Error::config("the message belongs to calls that are still open"));
+            return Err(Error::invalid("the message belongs to calls that are still open"));
         }
         Arc::make_mut(&mut history.messages).remove(at);
         history.compacted -= usize::from(at < history.compacted);

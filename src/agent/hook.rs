@@ -198,6 +198,20 @@ impl<H: Hook + ?Sized> Hook for Arc<H> {
     }
 }
 
+pub(super) struct Permissions<F>(pub F);
+
+#[async_trait]
+impl<F: Fn(&ToolCall, &Value) -> Decision + Send + Sync + 'static> Hook for Permissions<F> {
+    async fn before_tool_call(
+        &self,
+        call: &ToolCall,
+        arguments: &Value,
+        _: &Context,
+    ) -> HookResult<Decision> {
+        Ok(self.0(call, arguments))
+    }
+}
+
 /// Calls one hook method, which may fail, panic or outstay an abort.
 pub(super) async fn guarded<T>(
     method: &str,

@@ -93,8 +93,8 @@ fn last_spoken(state: &State) -> Option<&Message> {
 }
 
 impl Driver {
-    /// Takes the run's first messages through the hooks that come before a run, and records them.
-    pub(super) async fn open(&mut self, start: Start) -> Result<Opening, Error> {
+    /// Claims the stored conversation, and finds out whether this run has anything to do in it.
+    pub(super) async fn accept(&mut self, start: &Start) -> Result<(), Error> {
         self.session.0.lifecycle.flush(true).await?;
         if let Some(journal) = self.session.journal() {
             if journal.is_behind() {
@@ -102,8 +102,16 @@ impl Driver {
             }
             self.borrowed = start.begin(&mut self.session.state())?;
         }
-        self.session.0.lifecycle.start(&self.scope.cx).await?;
+        if let Start::Decide(id, verdict) = start {
+            self.session.note_verdict(id, verdict.clone())?;
+            self.session.flush().await?;
+        }
+        Ok(())
+    }
 
+    /// Takes the run's first messages through the hooks that come before a run, and records them.
+    pub(super) async fn open(&mut self, start: Start) -> Result<Opening, Error> {
+        self.session.0.lifecycle.start(&self.scope.cx).await?;
         let goes_on = !matches!(start, Start::Prompt(_));
         let (messages, opening) = match start {
             Start::Prompt(Prompt(messages)) => (Some(self.vet(messages).await?), Opening::Plain),
@@ -112,12 +120,7 @@ impl Driver {
                 let steered = matches!(self.borrowed, Some((Lane::Redirect | Lane::Steering, _)));
                 (Some(messages), if steered { Opening::FromQueue } else { Opening::Plain })
             }
-            Start::Decide(id, verdict) => {
-                self.session.note_verdict(&id, verdict)?;
-                self.session.flush().await?;
-                (None, Opening::Plain)
-            }
-            Start::Resume | Start::Retry => (None, Opening::Plain),
+            Start::Resume | Start::Retry | Start::Decide(..) => (None, Opening::Plain),
         };
         if messages.as_ref().is_some_and(Vec::is_empty) {
             return Ok(Opening::Consumed);

@@ -160,7 +160,11 @@ impl Journal {
     }
 
     pub fn failure(&self, verb: &str, cause: BoxError) -> Error {
-        let kind = if cause.is::<Claimed>() { ErrorKind::Busy } else { ErrorKind::Store };
+        let kind = match cause.downcast_ref().map(Error::kind) {
+            Some(kind @ (ErrorKind::InvalidInput | ErrorKind::NotFound)) => kind,
+            _ if cause.is::<Claimed>() => ErrorKind::Busy,
+            _ => ErrorKind::Store,
+        };
         Error::new(kind, format!("could not {verb} conversation `{:.200}`", self.id))
             .with_cause(cause)
     }

@@ -71,7 +71,7 @@ impl Deref for RunError {
 // Short, because `main` and `unwrap` print it, and a transcript can be long and private.
 impl fmt::Debug for RunError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RunError").field("error", &self.error).finish_non_exhaustive()
+        fmt::Debug::fmt(&self.error, f)
     }
 }
 

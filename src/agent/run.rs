@@ -2,12 +2,12 @@
 
 use std::fmt;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{self, Poll};
 
 use futures::future::BoxFuture;
 use futures::stream::FusedStream;
-use futures::{FutureExt, Stream, StreamExt};
+use futures::{FutureExt, Stream, StreamExt, TryFutureExt};
 use tracing::Instrument;
 
 use super::driver::Driver;
@@ -34,21 +34,27 @@ pub struct Run<T = Outcome> {
     backlog: bool,
     stage: Stage<T>,
     cx: Context,
-    refusal: Option<Error>,
 }
 
 enum Stage<T> {
-    Working(BoxFuture<'static, Result<T, RunError>>),
-    Ended(Box<Result<T, RunError>>),
+    Working(BoxFuture<'static, Result<(T, Outcome), RunError>>),
+    Ended(Box<Result<(T, Outcome), RunError>>),
 }
 
 /// Hands events from the loop to the run that is polling it.
 #[derive(Default)]
-pub(super) struct Outbox(Mutex<Queue<Event>>);
+pub(super) struct Outbox {
+    events: Mutex<Queue<Event>>,
+    refusal: OnceLock<Error>,
+}
 
 impl Outbox {
     pub fn push(&self, event: Event) {
-        lock(&self.0).push(event);
+        lock(&self.events).push(event);
+    }
+
+    pub fn refuse(&self, error: &Error) {
+        self.refusal.get_or_init(|| error.clone());
     }
 
     /// Shows an event, and goes on when the reader asks for the next.
@@ -68,7 +74,7 @@ impl Outbox {
     }
 
     fn pop(&self) -> (Option<Event>, bool) {
-        let mut events = lock(&self.0);
+        let mut events = lock(&self.events);
         (events.pop(), !events.is_empty())
     }
 }
@@ -94,7 +100,7 @@ impl<T: Send + 'static> Run<T> {
         let (outbox, cx, span) =
             (driver.outbox.clone(), driver.scope.cx.clone(), driver.scope.span.clone());
         let stage = Stage::Working(driver.run(start, conclude).instrument(span).boxed());
-        Self { outbox, backlog: false, stage, cx, refusal: None }
+        Self { outbox, backlog: false, stage, cx }
     }
 
     /// The run as a future, such as `tokio::spawn` wants. The same as awaiting it.
@@ -105,9 +111,10 @@ impl<T: Send + 'static> Run<T> {
     pub(super) fn refused(error: Error) -> Self {
         let failed = RunError::new(error.clone(), Vec::new());
         let end = Event::AgentEnd { messages: Vec::new(), reason: failed.outcome.reason };
-        let outbox = Arc::new(Outbox(Mutex::new(Queue::from_iter([Event::AgentStart, end]))));
+        let events = Mutex::new(Queue::from_iter([Event::AgentStart, end]));
+        let outbox = Arc::new(Outbox { events, refusal: error.into() });
         let stage = Stage::Ended(Box::new(Err(failed)));
-        Self { outbox, backlog: true, stage, cx: Context::default(), refusal: Some(error) }
+        Self { outbox, backlog: true, stage, cx: Context::default() }
     }
 }
 
@@ -130,10 +137,22 @@ impl<T> Run<T> {
         StreamExt::next(self).await
     }
 
-    /// Why the run was refused, if it was: the session was busy, or there was nothing to resume.
+    /// Like awaiting the run, but a typed answer comes with the messages and the usage behind it.
+    pub async fn with_outcome(mut self) -> Result<(T, Outcome), RunError> {
+        loop {
+            if let Stage::Ended(result) = self.stage {
+                return *result;
+            }
+            self.next().await;
+        }
+    }
+
+    /// Why the run was refused, if it was: the session was busy, say, or there was nothing to resume.
     /// Such a run has only a start and an end event, and awaiting it gives this error.
+    ///
+    /// What depends on a store or an approval is known from the first event on, and the rest at once.
     pub fn refusal(&self) -> Option<&Error> {
-        self.refusal.as_ref()
+        self.outbox.refusal.get()
     }
 }
 
@@ -166,15 +185,8 @@ impl<T: Send + 'static> IntoFuture for Run<T> {
     type Output = Result<T, RunError>;
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
-    fn into_future(mut self) -> Self::IntoFuture {
-        Box::pin(async move {
-            loop {
-                if let Stage::Ended(result) = self.stage {
-                    return *result;
-                }
-                self.next().await;
-            }
-        })
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(self.with_outcome().map_ok(|(answer, _)| answer))
     }
 }
 

@@ -13,12 +13,14 @@ use std::time::SystemTime;
 
 use async_trait::async_trait;
 
-use crate::error::BoxError;
+use crate::error::{BoxError, Error};
 pub use entry::Entry;
 pub use file::FileStore;
 pub use memory::MemoryStore;
 #[cfg(feature = "postgres")]
 pub use {postgres::PostgresStore, sqlx};
+
+const MAX_ID_BYTES: usize = 200;
 
 /// Keeps each conversation as an append-only list of entries, with one writer at a time.
 ///
@@ -97,6 +99,14 @@ impl<S: Store + ?Sized> Store for Arc<S> {
     fn path(&self, id: &str) -> Option<PathBuf> {
         (**self).path(id)
     }
+}
+
+/// An id that a file system and a database index can both take.
+fn checked(id: &str) -> Result<&str, Error> {
+    if (1..=MAX_ID_BYTES).contains(&id.len()) && !id.contains(char::is_control) {
+        return Ok(id);
+    }
+    Err(Error::invalid(format!("its id must be 1 to {MAX_ID_BYTES} bytes of printable text")))
 }
 
 fn latest_first(mut listings: Vec<Listing>) -> Vec<Listing> {

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Entry;
-use crate::error::BoxError;
+use crate::error::{BoxError, Error};
 use crate::message::{self, Message, Usage, millis};
 
 /// The state at the end of one branch.
@@ -41,7 +41,9 @@ pub(crate) fn branch(entries: Vec<Entry>, leaf: Option<&str>) -> Result<Vec<Entr
         (Some(entry), _) if let Some(parent) = entry.parent_id() => {
             Err(format!("entry `{}` follows `{parent}`, which is missing", entry.id()).into())
         }
-        (None, Some(leaf)) => Err(format!("it has no entry `{leaf:.100}`").into()),
+        (None, Some(leaf)) => {
+            Err(Error::not_found(format!("it has no entry `{leaf:.100}`")).into())
+        }
         _ => Ok(path.into_iter().rev().collect()),
     }
 }

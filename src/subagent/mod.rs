@@ -180,7 +180,7 @@ fn session_of(cx: &ToolContext) -> Result<Session, ToolError> {
 /// Refuses a text that is blank or too long.
 fn check_text(what: &str, text: &str, limit: usize) -> Result<(), Error> {
     match text.len() {
-        _ if text.trim().is_empty() => Err(Error::config(format!("the {what} is empty"))),
+        _ if text.trim().is_empty() => Err(Error::invalid(format!("the {what} is empty"))),
         size if size > limit => Err(Error::new(
             crate::ErrorKind::TooLarge,
             format!("the {what} has {size} bytes, and the limit is {limit} ({} KiB)", limit >> 10),

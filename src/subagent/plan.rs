@@ -76,7 +76,7 @@ impl Subagents {
 
     fn definition(&self, name: &str) -> Result<&Definition, Error> {
         self.definitions.iter().find(|it| it.name == name).ok_or_else(|| {
-            Error::config(format!("no agent is called `{name:.100}`.{}", self.catalogue()))
+            Error::not_found(format!("no agent is called `{name:.100}`.{}", self.catalogue()))
         })
     }
 

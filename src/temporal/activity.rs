@@ -1,27 +1,16 @@
 //! One conversation's run as an activity.
 #![allow(missing_docs, reason = "the macro makes public items without comments")]
 
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
 use temporalio_sdk::ApplicationFailure;
 use temporalio_sdk::activities::{ActivityContext, ActivityError, activities};
 
-use crate::{Agent, EndReason, Error, ErrorKind, Message, Session, Usage};
+use super::conversation::{Ended, finish};
+use crate::{Agent, Error, ErrorKind};
 
 const SLOWEST_HEARTBEAT: Duration = Duration::from_secs(5);
-
-/// How a conversation stands after its activity. The answer is in the store.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Ended {
-    /// Whether it waits for an approval.
-    pub paused: bool,
-    /// Of the whole conversation, over all attempts.
-    pub usage: Usage,
-}
 
 /// The activity, for a worker's `register_activities`.
 #[derive(Debug)]
@@ -62,18 +51,7 @@ pub async fn run(
         }
         std::future::pending().await
     };
-    let work = async {
-        let session = agent.open(conversation).await?;
-        let mut going = pin!(go_on(&session));
-        tokio::select! {
-            biased;
-            ended = &mut going => ended,
-            () = cx.cancelled() => {
-                session.abort();
-                going.await
-            }
-        }
-    };
+    let work = async { finish(&agent.open(conversation).await?, cx.cancelled()).await };
     let ended = tokio::select! {
         ended = work => ended,
         never = heartbeat => never,
@@ -81,23 +59,6 @@ pub async fn run(
     ended.map_err(|error| {
         if cx.is_cancelled() { ActivityError::cancelled() } else { failure(error).into() }
     })
-}
-
-async fn go_on(session: &Session) -> Result<Ended, Error> {
-    let has_failed =
-        || session.messages().last().and_then(Message::as_assistant).map(|reply| reply.failed());
-    let ended = if has_failed() == Some(true) { session.retry() } else { session.resume() }.await;
-    let paused = match ended.map_err(Error::from) {
-        Ok(outcome) => outcome.reason == EndReason::Paused,
-        Err(error) if error.kind() != ErrorKind::NothingToResume => return Err(error),
-        Err(_) if session.messages().is_empty() => {
-            return Err(Error::config("nothing was submitted"));
-        }
-        // Another attempt has been at work since it was opened.
-        Err(error) if has_failed() != Some(false) => return Err(error.with_transient(true)),
-        Err(_) => false,
-    };
-    Ok(Ended { paused, usage: session.usage() })
 }
 
 fn failure(error: Error) -> ApplicationFailure {

@@ -12,7 +12,7 @@ use temporalio_sdk::{
     ActivityExecutionError, ActivityOptions, ContinueAsNewOptions, WorkflowContext, WorkflowResult,
 };
 
-use super::{Agents, Ended};
+use super::{Agents, Ended, Ending};
 use crate::Usage;
 
 /// A history has this many tasks, or four for each slot. Then the workflow continues as new.
@@ -45,6 +45,8 @@ pub struct Batch {
 pub struct Totals {
     /// Those that have their answer.
     pub completed: u64,
+    /// Those whose answer the output limit cut.
+    pub truncated: u64,
     /// Those that wait for an approval.
     pub paused: u64,
     /// Those that failed for good.
@@ -88,8 +90,12 @@ impl Batch {
 impl Totals {
     fn count(&mut self, index: u64, result: Result<Ended, ActivityExecutionError>) {
         match result {
-            Ok(Ended { paused, usage }) => {
-                *if paused { &mut self.paused } else { &mut self.completed } += 1;
+            Ok(Ended { how, usage }) => {
+                match how {
+                    Ending::Completed => self.completed += 1,
+                    Ending::Truncated => self.truncated += 1,
+                    Ending::Paused => self.paused += 1,
+                }
                 self.usage = self.usage + usage;
             }
             Err(error) => {

@@ -5,14 +5,14 @@
 //! 3. The workflow [`FanOut`] does so for each conversation of a [`Batch`].
 
 mod activity;
+mod conversation;
 mod fan_out;
 
 use temporalio_client::{Client, ClientOptions, Connection};
 
-use crate::store::Store;
-use crate::testing::ScriptedProvider;
-use crate::{Agent, BoxError, Error, ErrorKind, Prompt};
-pub use activity::{Agents, Ended, run};
+use crate::{BoxError, Error, ErrorKind};
+pub use activity::{Agents, run};
+pub use conversation::{Ended, Ending, submit};
 pub use fan_out::{Batch, FanOut, Totals};
 pub use {temporalio_client as client, temporalio_sdk as sdk};
 
@@ -26,19 +26,4 @@ pub async fn connect() -> Result<Client, Error> {
     let connection =
         Connection::connect(connection).await.map_err(|cause| unreached(cause.into()))?;
     Client::new(connection, options).map_err(|cause| unreached(cause.into()))
-}
-
-/// Stores the prompt of a new conversation, for a worker to answer. One that exists is left as it is,
-/// so a starter can be run again.
-pub async fn submit(
-    store: impl Store,
-    conversation: &str,
-    prompt: impl Into<Prompt>,
-) -> Result<(), Error> {
-    let never_asked = ScriptedProvider::new([""; 0]);
-    let session = Agent::builder(never_asked).store(store).build()?.open(conversation).await?;
-    if session.messages().is_empty() {
-        session.append(prompt.into().0)?;
-    }
-    session.close().await
 }

@@ -47,13 +47,13 @@ impl Reply {
     }
 
     /// A reply that begins with text.
-    pub fn text(text: &str) -> Self {
+    pub fn text(text: impl AsRef<str>) -> Self {
         Self::new().and_text(text)
     }
 
     /// A reply that begins with reasoning.
-    pub fn thinking(text: &str) -> Self {
-        Self::new().block(text, |block, text| Delta::Thinking { block, text })
+    pub fn thinking(text: impl AsRef<str>) -> Self {
+        Self::new().block(text.as_ref(), |block, text| Delta::Thinking { block, text })
     }
 
     /// A reply that begins with a tool call.
@@ -67,8 +67,8 @@ impl Reply {
     }
 
     /// Adds a text block.
-    pub fn and_text(self, text: &str) -> Self {
-        self.block(text, |block, text| Delta::Text { block, text })
+    pub fn and_text(self, text: impl AsRef<str>) -> Self {
+        self.block(text.as_ref(), |block, text| Delta::Text { block, text })
     }
 
     /// Adds a tool call.
@@ -180,6 +180,12 @@ impl Reply {
 
 impl From<&str> for Reply {
     fn from(text: &str) -> Self {
+        Self::text(text)
+    }
+}
+
+impl From<String> for Reply {
+    fn from(text: String) -> Self {
         Self::text(text)
     }
 }

@@ -75,7 +75,7 @@ async fn each_verdict_works_from_another_process_and_counts_once() {
         assert!(both.0.is_ok() != both.1.is_ok());
         assert_eq!(
             late.decide(&approval.id, Verdict::Approve).await.unwrap_err().kind(),
-            ErrorKind::NothingToResume
+            ErrorKind::NotFound
         );
         assert_has(late.messages()[2].text(), result);
         assert_valid(&late.messages());
@@ -218,7 +218,7 @@ async fn a_subagents_request_is_answered_live_or_denied() {
         let model = ScriptedProvider::from_fn(|request| match request.messages() {
             [prompt] if prompt.text() == "go" => Reply::call("subagent", json!({ "task": "pay" })),
             [_] => steps([("pay", "a", 0)]),
-            all => Reply::text(&all[2].text()),
+            all => Reply::text(all[2].text()),
         });
         let agent = Agent::builder(model)
             .tool(effect("pay", &Log::default()))
@@ -280,7 +280,7 @@ async fn a_verdict_that_could_not_be_stored_can_be_given_again_on_a_handle_that_
         (&snapshot["isRunning"], &snapshot["results"][0]["toolCallId"]),
         (&json!(true), &json!("call_3"))
     );
-    assert_eq!(run.await.unwrap().unwrap().text(), "done");
+    assert_eq!(run.await.unwrap().await.unwrap().unwrap().text(), "done");
 }
 
 #[tokio::test(start_paused = true)]

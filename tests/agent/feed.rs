@@ -4,7 +4,7 @@ use pi_agent::feed::{Feed, Seen};
 use crate::support::*;
 
 fn session() -> Session {
-    let words = Reply::text(&"word ".repeat(100)).pace(ms(1));
+    let words = Reply::text("word ".repeat(100)).pace(ms(1));
     let model = by_turn([steps([("work", "slow", 500), ("work", "fast", 10)]), words]);
     Agent::builder(model).tool(effect("work", &Log::default())).build().unwrap().session()
 }
@@ -15,9 +15,9 @@ async fn every_subscriber_gets_every_event_in_order_and_can_replay() {
     let start = feed.last();
     let readers: Vec<_> =
         (0..50).map(|_| tokio::spawn(feed.subscribe(Some(start)).collect::<Vec<_>>())).collect();
-    let run = feed.detach(feed.session().prompt("go"));
+    let run = feed.detach(feed.session().prompt("go")).await.unwrap();
     assert_eq!(
-        feed.detach(feed.session().prompt("busy")).await.unwrap().unwrap_err().kind(),
+        feed.detach(feed.session().prompt("busy")).await.unwrap_err().kind(),
         ErrorKind::Busy
     );
     run.await.unwrap().unwrap();
@@ -75,6 +75,35 @@ async fn old_events_are_freed_whoever_is_not_reading() {
     reader.next().await;
     let Some((_, Seen::Event(event))) = reader.next().await else { panic!() };
     drop(reader);
-    run.await.unwrap().unwrap();
+    run.await.unwrap().await.unwrap().unwrap();
     assert_eq!(std::sync::Arc::strong_count(&event), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_run_that_the_store_or_its_approval_refuses_is_an_error_and_shows_nothing() {
+    let store = store::MemoryStore::new();
+    let open = async || {
+        let agent = Agent::builder(by_turn([steps([("pay", "bill", 1)]), "done".into()]))
+            .tool(effect("pay", &Log::default()))
+            .permissions(|_, _| Decision::ask("?"));
+        agent.store(store.clone()).build().unwrap().open("c").await.unwrap()
+    };
+    let (feed, other) = (Feed::new(&open().await), open().await);
+    let (before, session) = (feed.last(), feed.session());
+    let refusal = async |run| feed.detach(run).await.unwrap_err().kind();
+
+    other.hold().await.unwrap();
+    other.prompt("go").await.unwrap();
+    let id = other.approvals().remove(0).id;
+    assert_eq!(refusal(session.decide(&id, Verdict::Approve)).await, ErrorKind::Busy);
+    other.close().await.unwrap();
+    assert_eq!(refusal(session.decide("typo", Verdict::Approve)).await, ErrorKind::NotFound);
+    let slip = Verdict::ApproveWith(json!({ "key": {} }));
+    assert_eq!(refusal(session.decide(&id, slip)).await, ErrorKind::InvalidInput);
+    assert_eq!(refusal(session.retry()).await, ErrorKind::NothingToResume);
+    assert_eq!(feed.last(), before);
+
+    let under_way = feed.detach(session.decide(&id, Verdict::Approve)).await.unwrap();
+    assert!(session.is_running());
+    assert_eq!(under_way.await.unwrap().unwrap().text(), "done");
 }

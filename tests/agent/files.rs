@@ -136,6 +136,15 @@ async fn other_damage_is_named_and_the_file_is_left_alone() {
     assert_has(FileStore::new("x").load("../up").await.unwrap_err(), "file name");
 }
 
+#[tokio::test]
+async fn an_id_that_is_no_file_name_is_the_callers_mistake() {
+    let agent = Agent::builder(ScriptedProvider::new([""; 0])).store(FileStore::new("x"));
+    for id in ["", "a/b", "a\0", &"long".repeat(51)] {
+        let refusal = agent.clone().build().unwrap().open(id).await.unwrap_err();
+        assert_eq!(refusal.kind(), ErrorKind::InvalidInput, "{refusal}");
+    }
+}
+
 #[cfg(unix)]
 #[tokio::test]
 async fn files_are_private() {

@@ -15,7 +15,7 @@ pub async fn run(store: impl Store + Clone) {
 
 fn agent(store: &(impl Store + Clone)) -> Agent {
     let echo = |request: &Request| {
-        Reply::text(&format!("re {}", request.messages().last().unwrap().text()))
+        Reply::text(format!("re {}", request.messages().last().unwrap().text()))
     };
     Agent::builder(ScriptedProvider::from_fn(echo)).store(store.clone()).build().unwrap()
 }

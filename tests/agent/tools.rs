@@ -151,7 +151,7 @@ async fn a_flood_of_updates_keeps_its_newest_and_spares_the_other_calls() {
 async fn an_oversized_result_or_reply_is_refused() {
     let big = tool_fn("big", "", |(), _| async { Ok("x".repeat(10_001)) });
     let model =
-        ScriptedProvider::new([Reply::call("big", json!({})), Reply::text(&"word ".repeat(2001))]);
+        ScriptedProvider::new([Reply::call("big", json!({})), Reply::text("word ".repeat(2001))]);
     let failed = Agent::builder(model)
         .tool(big)
         .max_message_bytes(10_000)

@@ -86,3 +86,11 @@ async fn a_cut_or_overtaken_answer_does_not_count_and_a_failed_run_can_be_retrie
     session.steer("with tax").unwrap();
     assert_eq!(run.await.unwrap(), Some(Total { cents: 3 }));
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_value_can_come_with_the_usage_of_every_try() {
+    let used = Usage { output: 7, ..Usage::default() };
+    let (agent, _) = agent([-1, 5].map(|cents| answer(json!({ "cents": cents })).usage(used)));
+    let (total, outcome) = agent.prompt_as::<Total>("go").with_outcome().await.unwrap();
+    assert_eq!((total, outcome.usage().output), (Total { cents: 5 }, 14));
+}

@@ -55,21 +55,10 @@ async fn a_long_run_keeps_its_lease_and_holds_no_connection() {
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn two_processes_approve_at_once_and_the_tool_runs_once() {
-    struct Ask;
-    #[async_trait]
-    impl Hook for Ask {
-        async fn before_tool_call(
-            &self,
-            _: &ToolCall,
-            _: &Value,
-            _: &Context,
-        ) -> HookResult<Decision> {
-            Ok(Decision::ask("?"))
-        }
-    }
     let site = Site::new().await;
-    let agent =
-        Agent::builder(model(&["pay"], "done")).tool(site.tool("pay", Duration::ZERO)).hook(Ask);
+    let agent = Agent::builder(model(&["pay"], "done"))
+        .tool(site.tool("pay", Duration::ZERO))
+        .permissions(|_, _| Decision::ask("?"));
     let (agent, rounds) = (agent.store(site.store().await).build().unwrap(), 0..20);
     if site.role.is_some() {
         for round in rounds {

@@ -11,6 +11,16 @@ async fn client() -> Client {
     connect().await.unwrap()
 }
 
+struct Redact;
+
+#[async_trait]
+impl Hook for Redact {
+    async fn input(&self, said: &mut message::UserMessage, _: &Context) -> HookResult<Input> {
+        said.content = vec![Content::text(said.text().replace("hunter2", "***"))];
+        Ok(if said.text() == "spam" { Input::Consume } else { Input::Keep })
+    }
+}
+
 /// The prompt says how the model behaves. Every request is logged.
 async fn work(site: &Site) {
     let log = site.clone();
@@ -25,13 +35,17 @@ async fn work(site: &Site) {
             }
             ("long", 0) => Reply::text("worth the wait").latency(Duration::from_secs(7)),
             ("endless", _) => Reply::text("so far").and_wait(Duration::from_secs(600)),
+            ("stop", _) => Reply::call("stop", json!({})),
+            ("wordy", _) => Reply::text("and so").truncated(),
             (_, 0) => Reply::call("pay", json!({})),
-            (prompt, _) => Reply::text(&format!("answer to {prompt}")),
+            (prompt, _) => Reply::text(format!("answer to {prompt}")),
         };
         reply.usage(Usage { output: 1, ..Usage::default() }).pace(Duration::from_millis(20))
     });
     let agent = Agent::builder(model)
         .retry(RetryPolicy::never())
+        .hook(Redact)
+        .tool(tool_fn("stop", "Ends", |(), _| async { Ok(ToolOutput::new("bye").terminating()) }))
         .tool(site.tool("pay", Duration::from_millis(100)));
     let agents =
         Agents::new(agent.store(site.store().await.lease(LEASE * 2)).build().unwrap()).unwrap();
@@ -65,7 +79,9 @@ async fn totals(site: &Site, batch: Batch) -> Totals {
 }
 
 async fn messages(store: &PostgresStore, id: &str) -> Vec<Message> {
-    store.load(id).await.unwrap().iter().filter_map(|entry| entry.message().cloned()).collect()
+    let agent =
+        Agent::builder(ScriptedProvider::new([""; 0])).store(store.clone()).build().unwrap();
+    agent.open(id).await.unwrap().messages()
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -169,4 +185,26 @@ async fn cancelling_the_workflow_aborts_its_runs() {
         ("so far".into(), message::StopReason::Aborted)
     );
     assert_eq!(site.logged("ask").len(), 2);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL and Temporal"]
+async fn hooks_see_the_prompt_and_no_ending_is_asked_about_again() {
+    let site = Site::new().await;
+    if site.role.is_some() {
+        return work(&site).await;
+    }
+    let (store, _worker) = (site.store().await, site.start("hooks_see_the_prompt", "a"));
+    for _ in 0..2 {
+        let totals = totals(&site, batch(&site, &["hunter2", "spam", "stop", "wordy"]).await).await;
+        assert_eq!((totals.completed, totals.truncated, totals.failed), (3, 1, 0), "{totals:?}");
+        assert_eq!(
+            [0, 1, 2, 3].map(|n| site.logged(&format!("ask task-{n} ")).len()),
+            [2, 0, 1, 1]
+        );
+    }
+    assert_eq!(messages(&store, "task-0").await[3].text(), "answer to ***");
+    let refusal = submit(store.clone(), "task-0", "something else").await.unwrap_err();
+    assert!(refusal.to_string().contains("exists, with another prompt"), "{refusal}");
+    assert!(submit(store, "empty", Vec::<Message>::new()).await.is_err());
 }

@@ -41,7 +41,7 @@ pub struct Flags {
     /// Adds the mcp tool, with the servers in this file. May be repeated
     #[arg(long, value_name = "FILE")]
     pub mcp_config: Vec<std::path::PathBuf>,
-    /// Offer no tools but those of --tools and --mcp-config
+    /// Drop the default tools
     #[arg(long)]
     pub no_tools: bool,
     /// off, minimal, low, medium, high, xhigh or max [default: as stored, or off]

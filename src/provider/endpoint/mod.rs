@@ -89,24 +89,24 @@ struct Config {
 
 impl Endpoint {
     /// Anthropic's Messages API, with the key in `ANTHROPIC_API_KEY`.
-    pub fn anthropic(model: &str) -> Self {
+    pub fn anthropic(model: impl AsRef<str>) -> Self {
         Self::of(vendor::ANTHROPIC, model)
     }
 
     /// OpenAI's Responses API, with the key in `OPENAI_API_KEY`.
-    pub fn openai(model: &str) -> Self {
+    pub fn openai(model: impl AsRef<str>) -> Self {
         Self::of(vendor::OPENAI, model)
     }
 
     /// Google's Gemini API, with the key in `GEMINI_API_KEY`.
-    pub fn google(model: &str) -> Self {
+    pub fn google(model: impl AsRef<str>) -> Self {
         Self::of(vendor::GOOGLE, model)
     }
 
     /// Any server that speaks OpenAI's Chat Completions. `base_url` usually ends in `/v1`.
     ///
     /// It has no key until you give it one, so that one vendor's never reaches another.
-    pub fn openai_compatible(base_url: &str, model: &str) -> Self {
+    pub fn openai_compatible(base_url: impl AsRef<str>, model: impl AsRef<str>) -> Self {
         Self::of(vendor::OPENAI_COMPATIBLE, model).base_url(base_url).edit(|it| it.key = Key::None)
     }
 
@@ -115,18 +115,18 @@ impl Endpoint {
     /// The names are `anthropic`, `openai`, `google` and `openai-compatible`, which reads
     /// `OPENAI_API_KEY`; and `openrouter`, `groq`, `deepseek`, `mistral`, `xai`, `ollama`, `llama.cpp`
     /// and `vllm`, which each read only a variable of their own.
-    pub fn named(provider: &str, model: &str) -> Result<Self, Error> {
-        Ok(Self::of(vendor::named(provider)?, model))
+    pub fn named(provider: impl AsRef<str>, model: impl AsRef<str>) -> Result<Self, Error> {
+        Ok(Self::of(vendor::named(provider.as_ref())?, model))
     }
 
-    fn of(vendor: &'static Vendor, model: &str) -> Self {
+    fn of(vendor: &'static Vendor, model: impl AsRef<str>) -> Self {
         #[cfg(feature = "http")]
         let transport = Some(Arc::new(crate::transport::HttpTransport::new()) as _);
         #[cfg(not(feature = "http"))]
         let transport = None;
         let config = Config {
             vendor,
-            model: Model::new(vendor.codec.api(), vendor.name, model),
+            model: Model::new(vendor.codec.api(), vendor.name, model.as_ref()),
             base_url: String::new(),
             key: Key::from_env(vendor.key_variable),
             headers: HeaderMap::new(),
@@ -145,9 +145,9 @@ impl Endpoint {
 
     /// Sends requests to another server that speaks the same format.
     #[must_use]
-    pub fn base_url(self, url: &str) -> Self {
+    pub fn base_url(self, url: impl AsRef<str>) -> Self {
         self.edit(|it| {
-            it.base_url = url.trim().trim_end_matches('/').to_owned();
+            it.base_url = url.as_ref().trim().trim_end_matches('/').to_owned();
             it.dialect.is_openai = it.base_url == vendor::OPENAI_URL;
         })
     }
@@ -169,8 +169,8 @@ impl Endpoint {
 
     /// Adds a header to every request, or replaces one of ours. Its value is treated as a secret.
     #[must_use]
-    pub fn header(self, name: &str, value: &str) -> Self {
-        self.edit(|it| match (HeaderName::try_from(name), HeaderValue::try_from(value)) {
+    pub fn header(self, name: &str, value: impl AsRef<str>) -> Self {
+        self.edit(|it| match (HeaderName::try_from(name), HeaderValue::try_from(value.as_ref())) {
             (Ok(name), Ok(mut value)) => {
                 value.set_sensitive(true);
                 it.headers.insert(name, value);

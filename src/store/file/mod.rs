@@ -8,12 +8,11 @@ use std::path::{Path, PathBuf};
 use async_trait::async_trait;
 use tokio::task::spawn_blocking;
 
-use super::{Entry, Listing, Store, Writer, latest_first};
+use super::{Entry, Listing, Store, Writer, checked, latest_first};
 use crate::error::{BoxError, Error, ErrorKind};
 use crate::private::unless_missing;
 
 const EXTENSION: &str = ".jsonl";
-const MAX_ID_BYTES: usize = 200;
 
 /// Keeps each conversation in `<id>.jsonl`, which only its owner can read. Pi opens these files, and
 /// its own open here.
@@ -46,16 +45,12 @@ impl FileStore {
     }
 
     fn file(&self, id: &str) -> Result<PathBuf, BoxError> {
-        let is_plain = |c: char| !c.is_control() && !r#"/\:*?"<>|"#.contains(c);
         match &self.pinned {
             Some((pinned, path)) if pinned == id => Ok(path.clone()),
-            _ if (1..=MAX_ID_BYTES).contains(&id.len()) && id.chars().all(is_plain) => {
-                Ok(self.folder.join([id, EXTENSION].concat()))
+            _ if id.contains(|c| r#"/\:*?"<>|"#.contains(c)) => {
+                Err(Error::invalid("its id must do as a file name").into())
             }
-            _ => {
-                Err(format!("its id must do as a file name, of at most {MAX_ID_BYTES} bytes")
-                    .into())
-            }
+            _ => Ok(self.folder.join([checked(id)?, EXTENSION].concat())),
         }
     }
 }

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use sqlx::migrate::{Migration, MigrationType, Migrator};
 use sqlx::{PgPool, SqlSafeStr};
 
-use super::{Entry, Listing, Store, Writer};
+use super::{Entry, Listing, Store, Writer, checked};
 use crate::error::{BoxError, Error, ErrorKind};
 
 /// Keeps conversations in two tables, `pi_agent_conversations` and `pi_agent_entries`.
@@ -50,7 +50,8 @@ impl Store for PostgresStore {
     async fn load(&self, id: &str) -> Result<Vec<Entry>, BoxError> {
         let query =
             "SELECT position, json FROM pi_agent_entries WHERE conversation = $1 ORDER BY position";
-        let rows: Vec<(i64, String)> = sqlx::query_as(query).bind(id).fetch_all(&self.pool).await?;
+        let rows: Vec<(i64, String)> =
+            sqlx::query_as(query).bind(checked(id)?).fetch_all(&self.pool).await?;
         let entry = |(position, json)| {
             Entry::parse(json).map_err(|error| {
                 format!("the entry at position {position} is damaged: {error}").into()
@@ -60,7 +61,7 @@ impl Store for PostgresStore {
     }
 
     async fn claim(&self, id: &str) -> Result<Box<dyn Writer>, BoxError> {
-        Ok(Box::new(lease::Holder::claim(self.clone(), id).await?))
+        Ok(Box::new(lease::Holder::claim(self.clone(), checked(id)?).await?))
     }
 
     async fn list(&self) -> Result<Vec<Listing>, BoxError> {

@@ -88,7 +88,7 @@ impl Table {
 
     pub fn job(&mut self, id: &str) -> Result<&mut Job, Error> {
         let job = self.jobs.iter_mut().find(|job| job.id == id);
-        job.ok_or_else(|| Error::config(format!("no job `{id:.100}` is running or remembered")))
+        job.ok_or_else(|| Error::not_found(format!("no job `{id:.100}` is running or remembered")))
     }
 
     /// The job that is waiting for a response to this request.
@@ -190,14 +190,14 @@ impl Job {
 
     fn listens(&self) -> Result<(), Error> {
         match self.has_ended() || self.stop.is_cancelled() {
-            true => Err(Error::config(format!("job `{}` is no longer running", self.id))),
+            true => Err(Error::not_found(format!("job `{}` is no longer running", self.id))),
             false => Ok(()),
         }
     }
 }
 
 fn not_open(request: &str) -> Error {
-    Error::config(format!(
+    Error::not_found(format!(
         "no request `{request:.100}` awaits your response; if it was answered already, the first response stands"
     ))
 }

@@ -16,7 +16,7 @@ fn model(call: Reply) -> ScriptedProvider {
             Ok(hours) => Reply::text("slept").latency(HOUR * hours),
             Err(_) => Reply::call(&task.text(), json!({})),
         },
-        all => Reply::text(&all.last().unwrap().text()),
+        all => Reply::text(all.last().unwrap().text()),
     })
 }
 

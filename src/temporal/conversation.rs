@@ -1,0 +1,128 @@
+//! A task as the store has it: submitted, under way, or ended.
+
+use serde::{Deserialize, Serialize};
+
+use crate::message::{CustomMessage, StopReason};
+use crate::store::Store;
+use crate::testing::ScriptedProvider;
+use crate::{Agent, EndReason, Error, ErrorKind, Message, Prompt, Session, Usage, Value, json};
+
+/// A note with the prompt. The worker prompts with it, so that its hooks see it as they would any.
+const SUBMITTED: &str = "pi-agent-submitted";
+/// A note that a tool or a hook ended the run, which the transcript alone does not show.
+const STOPPED: &str = "pi-agent-stopped";
+
+/// How a conversation stands after its activity. The answer is in the store.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Ended {
+    /// How far it has come.
+    pub how: Ending,
+    /// Of the whole conversation, over all attempts.
+    pub usage: Usage,
+}
+
+/// The ways in which an activity ends well.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    /// The model answered, or a tool or a hook ended the run.
+    Completed,
+    /// The output limit cut the answer.
+    Truncated,
+    /// It waits for an approval.
+    Paused,
+}
+
+/// Stores the prompt of a new conversation, for a worker to answer.
+///
+/// The same prompt again changes nothing, so a starter can be run twice. Another is refused.
+pub async fn submit(
+    store: impl Store,
+    conversation: &str,
+    prompt: impl Into<Prompt>,
+) -> Result<(), Error> {
+    let prompt = json!(prompt.into().0);
+    said(&prompt).next().ok_or_else(|| Error::invalid("the prompt has no messages"))?;
+    let never_asked = ScriptedProvider::new([""; 0]);
+    let session = Agent::builder(never_asked).store(store).build()?.open(conversation).await?;
+    match session.entries().await?.first().map(|first| noted(first.message(), SUBMITTED)) {
+        Some(Some(earlier)) if said(earlier).eq(said(&prompt)) => Ok(()),
+        Some(_) => Err(Error::invalid(format!(
+            "conversation `{conversation:.200}` exists, with another prompt"
+        ))),
+        None => note(&session, SUBMITTED, prompt).await,
+    }
+}
+
+/// Goes on from wherever the conversation stands, and aborts the run if it is `cancelled`.
+pub(super) async fn finish(session: &Session, cancelled: impl Future) -> Result<Ended, Error> {
+    // Held throughout, so that no other attempt comes between the look and the run.
+    session.hold().await?;
+    let how = go_on(session, cancelled).await;
+    let closed = session.close().await;
+    let how = how?;
+    closed.map(|()| Ended { how, usage: session.usage() })
+}
+
+async fn go_on(session: &Session, cancelled: impl Future) -> Result<Ending, Error> {
+    let run = match session.messages().last() {
+        Some(Message::Assistant(reply)) if reply.failed() => session.retry(),
+        Some(Message::Assistant(_)) => session.resume(),
+        _ => {
+            let newest = session.entries().await?.into_iter().rfind(|it| it.message().is_some());
+            let newest = newest.as_ref().and_then(|it| it.message());
+            match noted(newest, SUBMITTED) {
+                Some(prompt) if session.messages().is_empty() => session.prompt(messages(prompt)?),
+                _ if noted(newest, STOPPED).is_some() => return Ok(Ending::Completed),
+                _ if !session.messages().is_empty() => session.resume(),
+                _ => return Err(Error::not_found("nothing was submitted")),
+            }
+        }
+    };
+    let mut run = run.into_future();
+    let ended = tokio::select! {
+        ended = &mut run => ended,
+        _ = cancelled => {
+            session.abort();
+            run.await
+        }
+    };
+    match ended.map(|outcome| outcome.reason) {
+        Ok(EndReason::Paused) => Ok(Ending::Paused),
+        Ok(EndReason::Stopped | EndReason::Consumed) => {
+            note(session, STOPPED, Value::Null).await.map(|()| Ending::Completed)
+        }
+        Err(failed) if failed.kind() != ErrorKind::NothingToResume => Err(failed.error),
+        _ => Ok(match session.messages().last().and_then(Message::as_assistant) {
+            Some(reply) if reply.stop_reason == StopReason::Length => Ending::Truncated,
+            _ => Ending::Completed,
+        }),
+    }
+}
+
+/// Stores a message that is no part of the transcript.
+async fn note(session: &Session, kind: &str, details: Value) -> Result<(), Error> {
+    let note = Message::from(CustomMessage::new(kind, details));
+    session.append([note.clone()])?;
+    session.hide(&note)?;
+    session.flush().await
+}
+
+fn noted<'m>(message: Option<&'m Message>, kind: &str) -> Option<&'m Value> {
+    match message? {
+        Message::Custom(note) if note.kind == kind => Some(&note.details),
+        _ => None,
+    }
+}
+
+/// All of a prompt but when it was written.
+fn said(prompt: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    let messages = prompt.as_array().into_iter().flatten().filter_map(Value::as_object);
+    messages.flatten().filter(|(field, _)| *field != "timestamp")
+}
+
+fn messages(prompt: &Value) -> Result<Vec<Message>, Error> {
+    Vec::deserialize(prompt)
+        .map_err(|cause| Error::config("its prompt is damaged").with_cause(cause))
+}
