@@ -114,4 +114,7 @@ mod guides {
         mcp: "../docs/mcp.md",
         cli: "../docs/cli.md",
     }
+
+    #[cfg(feature = "postgres")]
+    guides! { deployment: "../docs/deployment.md", }
 }

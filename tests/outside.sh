@@ -24,6 +24,7 @@ fi
 cargo build --features full --example web_chat
 node tests/web_chat.mjs "${CARGO_TARGET_DIR:-target}/debug/examples/web_chat"
 
+cargo test --all-features --doc deployment
 tests/cluster/servers.sh cargo test --all-features --test cluster -- --ignored --test-threads 1
 
 port=$(python3 -c 'import socket; s = socket.socket(); s.bind(("127.0.0.1", 0)); print(s.getsockname()[1])')

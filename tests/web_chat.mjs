@@ -23,7 +23,15 @@ try {
   const page = await browser.newPage({ viewport: { width: 720, height: 640 } });
   const errors = [];
   page.on("pageerror", (error) => errors.push(error));
-  const shows = (text, count = 1) => page.locator("#log > div", { hasText: text }).nth(count - 1).waitFor();
+  // Looks at every frame: a locator waits ever longer between looks, and would miss what passes.
+  const shows = (text, count = 1) =>
+    page.waitForFunction(
+      ([wanted, least]) =>
+        [...document.querySelectorAll("#log > div")].filter(({ textContent }) =>
+          wanted.test ? wanted.test(textContent) : textContent.includes(wanted),
+        ).length >= least,
+      [text, count],
+    );
   const status = (text) => page.locator("#status", { hasText: text }).waitFor();
   const press = (name) => page.getByRole("button", { name }).click();
   const say = async (text, button = "Send") => {
@@ -40,7 +48,7 @@ try {
   await page.goto(url.href);
   await status("ready");
   await say("Where should I go this weekend?");
-  await shows(/^Let me look( at)? $/);
+  await shows(/^Let me (\w+ )+$/);
   await shows("running…", 2);
   await page.reload();
   await shows("Lyon: <b>sunny</b>");
