@@ -4,7 +4,7 @@
 
 use pi_agent::fan_out;
 use pi_agent::store::{PostgresStore, Store, sqlx};
-use pi_agent::temporal::client::WorkflowStartOptions;
+use pi_agent::temporal::client::{WorkflowIdConflictPolicy, WorkflowStartOptions};
 use pi_agent::temporal::{Batch, FanOut, connect, submit};
 
 #[tokio::main]
@@ -29,7 +29,9 @@ async fn main() -> Result<(), pi_agent::BoxError> {
     }
 
     let client = connect().await?;
-    let options = WorkflowStartOptions::new("agents", name).build();
+    let options = WorkflowStartOptions::new("agents", name)
+        .id_conflict_policy(WorkflowIdConflictPolicy::UseExisting)
+        .build();
     let totals = client
         .start_workflow(FanOut::run, batch.clone(), options)
         .await?

@@ -27,8 +27,14 @@ async fn main() -> Result<(), pi_agent::BoxError> {
 
     let client = connect().await?;
     let options = WorkerOptions::new("agents")
+        .graceful_shutdown_period(Duration::from_secs(20))
         .register_activities(Agents::new(agent)?)
         .register_workflow::<FanOut>()?;
     let runtime = Runtime::from_current_tokio(Default::default())?;
-    Ok(Worker::new(&runtime, client, options.build())?.run().await?)
+    let mut worker = Worker::new(&runtime, client, options.build())?;
+
+    // On Ctrl-C, runs that outlast the period are aborted, and other workers go on with them.
+    let shut_down = worker.shutdown_handle();
+    tokio::spawn(async move { tokio::signal::ctrl_c().await.map(|()| shut_down()) });
+    Ok(worker.run().await?)
 }

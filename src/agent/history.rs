@@ -171,12 +171,12 @@ impl Session {
     /// Takes over what the store has. Only a run itself may do so during that run.
     pub(super) async fn reload(&self, is_for_run: bool) -> Result<(), Error> {
         let Some(journal) = self.journal() else { return Ok(()) };
-        let (known, entries) = (journal.known(), journal.load().await?);
+        let (mark, entries) = (journal.mark(), journal.load().await?);
         let loaded = Loaded::of(&entries);
-        if loaded.last != known {
+        if loaded.last != mark.known {
             let (_, replayed) = rebuild(journal, entries, None)?;
             let mut state = self.state();
-            if (is_for_run || state.abort.is_none()) && journal.catch_up(loaded, known) {
+            if (is_for_run || state.abort.is_none()) && journal.catch_up(loaded, mark) {
                 state.take_up(replayed);
             }
         }

@@ -37,6 +37,13 @@ struct Log {
     used: HashSet<u32>,
 }
 
+/// A log's `known` and `found` at some moment.
+#[derive(PartialEq)]
+pub(super) struct Mark {
+    pub known: Option<Arc<str>>,
+    found: Option<Arc<str>>,
+}
+
 /// What a journal needs of the stored entries.
 pub(super) struct Loaded {
     pub last: Option<Arc<str>>,
@@ -92,15 +99,15 @@ impl Journal {
         self.store.load(&self.id).await.map_err(|cause| self.failure("load", cause))
     }
 
-    /// The store's last entry as far as this session knows.
-    pub fn known(&self) -> Option<Arc<str>> {
-        lock(&self.log).known.clone()
+    pub fn mark(&self) -> Mark {
+        lock(&self.log).mark()
     }
 
-    /// Goes on from the end of what was loaded, unless this session has had entries `since`.
-    pub fn catch_up(&self, loaded: Loaded, since: Option<Arc<str>>) -> bool {
+    /// Goes on from the end of what was loaded, unless the session has had entries, or a claim has
+    /// found others, `since` the load began.
+    pub fn catch_up(&self, loaded: Loaded, since: Mark) -> bool {
         let mut log = lock(&self.log);
-        let is_still = log.unsaved.is_empty() && log.known == since;
+        let is_still = log.unsaved.is_empty() && log.mark() == since;
         if is_still {
             (log.leaf, log.known, log.found) =
                 (loaded.last.clone(), loaded.last.clone(), loaded.last);
@@ -188,6 +195,10 @@ impl Journal {
 }
 
 impl Log {
+    fn mark(&self) -> Mark {
+        Mark { known: self.known.clone(), found: self.found.clone() }
+    }
+
     fn add(
         &mut self,
         kind: &'static str,

@@ -10,9 +10,9 @@ use serde::Deserialize;
 use super::{OAuth, Server};
 use crate::{Error, Value, json};
 
-/// Where clients keep their servers. The last is a file that has nothing else.
+/// Where clients keep their servers. Of two with one name, the later counts.
 const TABLES: [&str; 7] =
-    ["/mcpServers", "/mcp-servers", "/servers", "/mcp/servers", "/context_servers", "/mcp", ""];
+    ["", "/mcp", "/context_servers", "/mcp/servers", "/servers", "/mcp-servers", "/mcpServers"];
 
 /// `${VAR}`, `${env:VAR}`, `${VAR:-default}`, `{env:VAR}` and `$env:VAR`.
 static VARIABLE: LazyLock<Result<Regex, regex::Error>> = LazyLock::new(|| {
@@ -20,24 +20,28 @@ static VARIABLE: LazyLock<Result<Regex, regex::Error>> = LazyLock::new(|| {
 });
 
 pub(super) fn parse(text: &str) -> Result<Vec<(String, Server)>, Error> {
-    let file: Value = jsonc_parser::parse_to_serde_value(text, &Default::default())
-        .map_err(|cause| Error::config("it is not valid JSON").with_cause(cause.to_string()))?;
-    let is_entry = |entry: &Value| ["command", "url"].iter().any(|key| entry.get(key).is_some());
-    let table = TABLES.iter().find_map(|&at| {
-        let table = file
-            .pointer(at)
-            .filter(|table| !table["command"].is_string() && !table["url"].is_string());
-        table?.as_object().filter(|table| !at.is_empty() || table.values().any(is_entry))
-    });
-    let table = table.ok_or_else(|| Error::config("it has no `mcpServers` object"))?;
-    let is_on = |entry: &Value| {
-        entry["disabled"] != true
-            && entry["disabled"] != "true"
-            && entry["enabled"] != false
-            && entry["enabled"] != "false"
+    let file = super::jsonc::parse(text)?;
+    let table = |at: &str| {
+        let table = file.pointer(at).filter(|table| !is_entry(table))?.as_object()?;
+        // Other settings may stand beside the servers in these two.
+        let is_server =
+            |(_, entry): &(&String, &Value)| !["", "/mcp"].contains(&at) || is_entry(entry);
+        Some(table.iter().filter(is_server).collect::<Vec<_>>())
+            .filter(|all| !at.is_empty() || !all.is_empty())
     };
-    let entries =
-        table.iter().filter(|(name, entry)| is_on(entry) && !name.starts_with(['$', '/']));
+    let tables: Vec<_> = TABLES.into_iter().filter_map(table).collect();
+    if tables.is_empty() {
+        return Err(Error::config("it has no `mcpServers` object"));
+    }
+    let says =
+        |entry: &Value, key, flag: bool| entry[key] == flag || entry[key] == *flag.to_string();
+    let is_off = |it: &Value| {
+        says(it, "disabled", true) || says(it, "enabled", false) || says(it, "isActive", false)
+    };
+    let entries = tables
+        .into_iter()
+        .flatten()
+        .filter(|(name, entry)| !is_off(entry) && !name.starts_with(['$', '/']));
     let server = |entry| {
         let read = Entry { json: &in_our_words(entry), expanded: Vec::new() }.read();
         read.unwrap_or_else(|problem| Server { problem: Some(problem), ..Server::default() })
@@ -45,10 +49,20 @@ pub(super) fn parse(text: &str) -> Result<Vec<(String, Server)>, Error> {
     Ok(entries.map(|(name, entry)| (name.clone(), server(entry))).collect())
 }
 
+fn is_entry(it: &Value) -> bool {
+    let is_given = |key| it[key].is_string() || it[key].is_array();
+    ["command", "url", "httpUrl", "serverUrl"].into_iter().any(is_given)
+}
+
 /// Respells the forms that single clients have.
 fn in_our_words(entry: &Value) -> Value {
     let mut fields = entry.as_object().cloned().unwrap_or_default();
-    fields.retain(|key, value| value != "" && (key != "tools" || value.is_array()));
+    fields.retain(|key, value| value != "" && (key != "tools" || !value.is_object()));
+    for key in ["tools", "includeTools", "excludeTools"] {
+        if let Some(Value::String(names)) = fields.get(key).cloned() {
+            fields[key] = names.split(',').map(str::trim).collect();
+        }
+    }
     if let Some(Value::Object(command)) = fields.get("command").cloned() {
         fields.extend(
             command
@@ -99,6 +113,13 @@ impl Entry<'_> {
         if !matches!(self.json["approveTools"], Value::Null | Value::Bool(false)) {
             return Err("`approveTools` would be ignored; ask for approval in a hook".into());
         }
+        if !self.json["envFile"].is_null() {
+            return Err("`envFile` is not read; put its variables in `env`, as `${NAME}`".into());
+        }
+        let mut fields = self.json.as_object().into_iter().flatten();
+        if let Some((name, _)) = fields.find(|(_, it)| it["args"].is_array() && is_entry(it)) {
+            return Err(format!("the server `{name}` stands inside its entry; check the braces"));
+        }
         let mut command = match self.json["command"] {
             Value::Array(_) => self.field(&["command"])?.unwrap_or_default(),
             _ if self.json["args"].as_array().is_some_and(|args| !args.is_empty()) => {
@@ -106,7 +127,8 @@ impl Entry<'_> {
             }
             _ => self.field(&["command"])?.map(words).unwrap_or_default(),
         };
-        command.extend(self.field::<Vec<String>>(&["args"])?.unwrap_or_default());
+        command
+            .extend(self.field::<Vec<String>>(&["args"])?.iter().flatten().map(|it| at_home(it)));
         let url: Option<String> = self.field(&["httpUrl", "url", "serverUrl"])?;
         if command.is_empty() == url.is_none() {
             return Err("its entry needs either a `command` or a `url`".into());
@@ -124,7 +146,9 @@ impl Entry<'_> {
         };
         Ok(Server {
             env: self.field(&["env", "environment"])?.unwrap_or_default(),
-            cwd: self.field(&["cwd"])?.map(|cwd: String| at_home(&cwd).into()),
+            cwd: self
+                .field(&["cwd"])?
+                .map(|cwd: String| at_home(if cwd == "~" { "~/" } else { &cwd }).into()),
             call_timeout: self.json["requestTimeoutMs"]
                 .as_u64()
                 .filter(|ms| *ms > 0)
@@ -179,6 +203,7 @@ impl Entry<'_> {
             let folder = match name {
                 "workspaceFolder" => std::env::current_dir().ok(),
                 "userHome" => std::env::home_dir(),
+                "pathSeparator" => Some(std::path::MAIN_SEPARATOR_STR.into()),
                 _ => None,
             };
             let value = value.or(folder.map(|folder| folder.display().to_string()));
@@ -193,7 +218,7 @@ impl Entry<'_> {
 /// Some clients take a whole command line as `command`.
 fn words(command: String) -> Vec<String> {
     match at_home(command.trim()) {
-        path if std::path::Path::new(&path).exists() => vec![path],
+        path if std::path::Path::new(&path).exists() || path.get(1..3) == Some(":\\") => vec![path],
         line => shlex::split(&line).unwrap_or(vec![line]),
     }
 }

@@ -63,18 +63,17 @@ impl Definition {
         let stem = || path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
         let (level, model) = (document.word("thinking")?, document.word("model")?);
         let level = level.or(document.word("thinking-level")?).filter(|it| is_set(it));
-        let allowed = document.raw("tools").or(document.raw("allowed-tools"));
-        if allowed.is_none() && document.has_indented("tools") {
-            return Err("`tools` is indented, and so part of the field above it".into());
-        }
+        let allowed =
+            document.raw("tools")?.or(document.raw("allowed-tools")?).or(document.raw("tool")?);
+        let is_everything = |names: &Vec<String>| match &names[..] {
+            [only] => ["*", "all"].contains(&&*only.to_lowercase()) || !is_set(only),
+            both => both.join(" ").eq_ignore_ascii_case("all tools"),
+        };
         Ok(Self {
             name: document.word("name")?.unwrap_or_else(stem),
             description: document.description()?,
-            tools: allowed.map(|it| names(it, false)).filter(|it| *it != ["*"] && *it != ["all"]),
-            denied_tools: document
-                .raw("disallowed-tools")
-                .map(|it| names(it, true))
-                .unwrap_or_default(),
+            tools: allowed.map(|it| names(it, false)).filter(|it| !is_everything(it)),
+            denied_tools: denied(&document)?,
             model: model.filter(|it| is_set(it)),
             thinking: level.map(|level| level.to_lowercase().parse()).transpose()?,
             instructions: document.body,
@@ -86,16 +85,39 @@ fn is_set(word: &str) -> bool {
     !word.starts_with('#') && !["inherit", "null", "~"].contains(&&*word.to_lowercase())
 }
 
-/// A YAML list, or names apart by commas or spaces. We cannot enforce `Bash(git:*)`, so such a name
-/// counts only if `with_narrowed`.
+/// Our own field, and what Cursor's `readonly` and OpenCode's `permission` take away.
+fn denied(document: &Document) -> Result<Vec<String>, BoxError> {
+    let mut denied = names(document.raw("disallowed-tools")?.unwrap_or_default(), true);
+    let rules = document.raw("permission")?.unwrap_or_default().split(['\n', ',', '{']);
+    for (tool, rule) in rules.filter_map(|rule| rule.split_once(':')) {
+        match tool.trim() {
+            _ if names(rule, false) == ["allow"] => {}
+            "edit" => denied.extend(["edit", "write"].map(Into::into)),
+            tool => denied.extend(names(tool, false)),
+        }
+    }
+    if document.is_on("readonly")? {
+        denied.extend(["write", "edit", "bash", "powershell"].map(Into::into));
+    }
+    Ok(denied)
+}
+
+/// A YAML list or map, or names apart by any punctuation. We cannot enforce `Bash(git:*)`, so such a
+/// name counts only if `with_narrowed`.
 fn names(raw: &str, with_narrowed: bool) -> Vec<String> {
     let lines = raw.lines().filter_map(|line| line.split('#').next());
     let text =
-        lines.map(|line| line.trim_start().trim_start_matches("- ").trim_start_matches("* "));
-    let text = text.collect::<Vec<_>>().join(" ");
+        lines.map(|line| line.trim_start().trim_start_matches("* ")).collect::<Vec<_>>().join(",");
     let outside = text.split(')').filter_map(|piece| piece.split_inclusive('(').next());
+    let items =
+        outside.flat_map(|piece| piece.split(',')).filter_map(|item| match item.split_once(':') {
+            Some((name, switch)) if switch.trim_start().starts_with("true") => Some(name),
+            Some((_, switch)) if switch.trim_start().starts_with("false") => None,
+            _ => Some(item),
+        });
     let words =
-        outside.flat_map(|piece| piece.split(|c: char| c.is_whitespace() || ",[]\"'".contains(c)));
+        items.flat_map(|item| item.split(|c: char| !c.is_alphanumeric() && !"_-*(".contains(c)));
+    let words = words.map(|word| word.trim_start_matches('-'));
     let words = words.map(|word| if with_narrowed { word.trim_end_matches('(') } else { word });
     let words = words.filter(|word| !word.is_empty() && !word.ends_with('('));
     words.map(|word| if word.eq_ignore_ascii_case("glob") { "find" } else { word }.into()).collect()

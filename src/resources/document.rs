@@ -6,6 +6,8 @@ use std::path::Path;
 use crate::BoxError;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
+/// What editors and chats put around a word.
+const QUOTES: [char; 5] = ['“', '”', '‘', '’', '`'];
 
 pub(crate) fn read_text(path: &Path) -> Result<String, BoxError> {
     match path.metadata()? {
@@ -33,68 +35,74 @@ pub(super) struct Document {
 impl Document {
     pub fn read(path: &Path) -> Result<Self, BoxError> {
         let text = read_text(path)?;
-        let is_fence = |line: &str| line.trim_end() == "---";
+        let is_fence =
+            |line: &str| line.starts_with("---") && line.trim_end().trim_matches('-').is_empty();
         let mut lines = text.lines();
         if !lines.next().is_some_and(is_fence) {
             return Ok(Self { fields: HashMap::new(), body: text });
         }
+        let mut ends = lines.clone().map(|line| is_fence(line) || line.trim_end() == "...");
         let length =
-            lines.clone().position(is_fence).ok_or("its front matter has no closing `---`")?;
-        let front: Vec<_> =
-            lines.by_ref().take(length).filter(|line| !line.starts_with('#')).collect();
-        let mut fields = HashMap::new();
-        for field in front.chunk_by(|_, next| next.is_empty() || next.starts_with([' ', '\t', '-']))
-        {
-            match field.join("\n").split_once(':') {
-                Some((key, value)) => drop(fields.insert(plain(key), value.to_owned())),
-                None if field.concat().trim().is_empty() => {}
-                None => {
-                    return Err(format!("its front matter is invalid at `{:.60}`", field[0]).into());
-                }
-            }
-        }
+            ends.position(|is_end| is_end).ok_or("its front matter has no closing `---`")?;
+        let fields = fields(lines.by_ref().take(length))?;
         Ok(Self { fields, body: lines.skip(1).collect::<Vec<_>>().join("\n").trim().to_owned() })
     }
 
     pub fn description(&self) -> Result<String, BoxError> {
-        Ok(self.prose("description")?.ok_or("its front matter has no `description`")?)
+        Ok(self.prose("description")?.ok_or(match self.fields.len() {
+            0 => "it has no `description`, in front matter whose `---` is the file's first line",
+            _ => "its front matter has no `description`",
+        })?)
     }
 
-    /// A field as it was typed.
-    pub fn raw(&self, key: &str) -> Option<&str> {
-        self.fields.get(&plain(key)).map(String::as_str)
-    }
-
-    /// Whether a line inside another field looks like this one.
-    pub fn has_indented(&self, key: &str) -> bool {
-        let mut lines = self.fields.values().flat_map(|raw| raw.lines().skip(1));
-        lines.any(|line| line.split_once(':').is_some_and(|(it, _)| plain(it) == plain(key)))
+    /// A field as it was typed. One that was indented by mistake would be lost in silence.
+    pub fn raw(&self, key: &str) -> Result<Option<&str>, BoxError> {
+        let raw = self.fields.get(&plain(key)).map(String::as_str);
+        // A list of tools restricts, so a doubt about it counts wherever it stands.
+        let is_one_line =
+            |raw: &&String| !raw.trim_start_matches(' ').starts_with(['\n', '|', '>', '{']);
+        let outer = self.fields.values().filter(|raw| is_one_line(raw) || key.ends_with("tools"));
+        let mut inner =
+            outer.flat_map(|raw| raw.lines().skip(1)).filter_map(|line| line.split_once(':'));
+        if raw.is_none() && inner.any(|(it, _)| plain(it) == plain(key)) {
+            return Err(format!("`{key}` is indented, and so part of the field above it").into());
+        }
+        Ok(raw)
     }
 
     /// A field of one word, which a comment may follow.
     pub fn word(&self, key: &str) -> Result<Option<String>, BoxError> {
-        Ok(self.prose(key)?.and_then(|text| Some(text.split(" #").next()?.trim().to_owned())))
+        Ok(self
+            .prose(key)?
+            .and_then(|text| Some(text.split(" #").next()?.trim().trim_matches(QUOTES).into())))
+    }
+
+    pub fn is_on(&self, key: &str) -> Result<bool, BoxError> {
+        Ok(self.word(key)?.is_some_and(|flag| ["true", "yes"].contains(&&*flag.to_lowercase())))
     }
 
     /// A field of prose. People type that without the quotes that YAML wants around a `: ` or a
     /// ` #`, so only what is quoted or folded is read as YAML.
     pub fn prose(&self, key: &str) -> Result<Option<String>, BoxError> {
-        let Some(raw) = self.raw(key) else { return Ok(None) };
+        let Some(raw) = self.raw(key)? else { return Ok(None) };
         let typed = raw
             .lines()
             .map(str::trim)
             .filter(|line| !line.is_empty())
             .collect::<Vec<_>>()
             .join(" ");
-        if typed.starts_with(['[', '{']) && !typed.contains([']', '}']) {
+        if key != "argument-hint" && typed.starts_with(['[', '{']) && !typed.contains([']', '}']) {
             return Err(
                 format!("its front matter is invalid: `{key}` has an unclosed bracket").into()
             );
         }
         let as_yaml = || {
-            serde_saphyr::from_str::<HashMap<String, String>>(&format!("key: {raw}\n"))
-                .ok()?
-                .remove("key")
+            serde_saphyr::from_str::<HashMap<String, String>>(&format!(
+                "key: {}\n",
+                raw.replace("\n\t", "\n  ")
+            ))
+            .ok()?
+            .remove("key")
         };
         let unquoted = || {
             ['"', '\''].into_iter().find_map(|quote| {
@@ -110,7 +118,46 @@ impl Document {
     }
 }
 
+/// A field runs on to the next line that begins with a one-word key.
+fn fields<'t>(lines: impl Iterator<Item = &'t str>) -> Result<HashMap<String, String>, BoxError> {
+    let mut lines =
+        lines.filter(|it| !it.starts_with('#')).skip_while(|it| it.trim().is_empty()).peekable();
+    let margin = lines.peek().map_or("", |first| &first[..first.len() - first.trim_start().len()]);
+    let (mut fields, mut in_example) = (Vec::<(String, String)>::new(), false);
+    for line in lines.map(|line| line.strip_prefix(margin).unwrap_or(line)) {
+        let is_key =
+            |key: &str| !key.starts_with('-') && !key.trim_end().contains([' ', '\t', '<']);
+        match (line.split_once(':'), fields.last_mut()) {
+            (Some((key, value)), _) if is_key(key) && !in_example => {
+                fields.push((plain(key), value.into()))
+            }
+            (Some((key, value)), _) if is_spaced(key) => fields.push((plain(key), value.into())),
+            (_, Some((_, value))) => value.extend(["\n", line]),
+            (_, None) => return Err(format!("its front matter is invalid at `{line:.60}`").into()),
+        }
+        // Claude Code writes dialogues, with keys of their own, into a description.
+        in_example =
+            (in_example || line.trim_end().ends_with("<example>")) && !line.contains("</example>");
+    }
+    if in_example {
+        return Err("its front matter has an `<example>` that is not closed".into());
+    }
+    Ok(fields.into_iter().collect())
+}
+
+/// Whether it is a key of ours that was typed with spaces, such as `allowed tools`.
+fn is_spaced(key: &str) -> bool {
+    let ours = [
+        "allowedtools",
+        "disallowedtools",
+        "argumenthint",
+        "disablemodelinvocation",
+        "thinkinglevel",
+    ];
+    !key.starts_with([' ', '\t', '-']) && ours.contains(&&*plain(key))
+}
+
 /// People write `Tools`, `thinkingLevel` and `allowed_tools` alike.
 fn plain(key: &str) -> String {
-    key.to_lowercase().replace(['-', '_', '"', '\'', ' ', '\t'], "")
+    key.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "")
 }

@@ -94,7 +94,10 @@ impl Resources {
                 Some(self.skills.iter().find(|skill| skill.name == name)?.invoke(arguments.trim()))
             }
             None => Some(
-                self.templates.iter().find(|template| template.name == name)?.expand(arguments),
+                self.templates
+                    .iter()
+                    .find(|it| it.name.eq_ignore_ascii_case(name))?
+                    .expand(arguments),
             ),
         }
     }

@@ -7,9 +7,10 @@ use ignore::WalkBuilder;
 use super::{Definition, Resources, Skill, Template, document};
 
 /// A folder gives the first of these that it has.
-const CONTEXT_FILES: [&str; 5] =
-    ["AGENTS.override.md", "AGENTS.md", "AGENTS.MD", "CLAUDE.md", "CLAUDE.MD"];
-const SKILL_FILE: &str = "SKILL.md";
+const CONTEXT_FILES: &str = "AGENTS.override.md AGENTS.md AGENTS.MD Agents.md agents.md CLAUDE.md CLAUDE.MD Claude.md claude.md";
+const SKILL_FILES: [&str; 4] = ["SKILL.md", "SKILL.MD", "Skill.md", "skill.md"];
+/// Editors on Windows add that unseen.
+const MISNAMED: &str = "it is not read, because its name ends in `.txt`";
 const MAX_SKILL_DEPTH: usize = 16;
 
 /// The user's agent folder: `PI_CODING_AGENT_DIR`, or else `~/.pi/agent`.
@@ -118,9 +119,13 @@ impl Resources {
     }
 
     fn add_context(&mut self, folder: &Path, bound: Option<&Path>) {
-        let mut paths = CONTEXT_FILES.iter().map(|name| folder.join(name));
+        let mut paths = CONTEXT_FILES.split(' ').map(|name| folder.join(name));
         let Some(path) = paths.find(|path| path.symlink_metadata().is_ok() && !path.is_dir())
         else {
+            let misnamed = folder.join("AGENTS.md.txt");
+            if misnamed.is_file() {
+                self.report(&misnamed, MISNAMED);
+            }
             return;
         };
         let real = path.canonicalize().unwrap_or_else(|_| path.clone());
@@ -144,13 +149,16 @@ impl Resources {
             .require_git(false)
             .max_depth(Some(MAX_SKILL_DEPTH));
         walk.sort_by_file_name(Ord::cmp).filter_entry(|entry| {
-            let is_inside_a_skill = entry.path().with_file_name(SKILL_FILE).is_file();
-            entry.file_name() == SKILL_FILE
-                || !(is_inside_a_skill || entry.file_name() == "node_modules")
+            let is_inside_a_skill =
+                || SKILL_FILES.iter().any(|it| entry.path().with_file_name(it).is_file());
+            is_skill(entry) || !(entry.file_name() == "node_modules" || is_inside_a_skill())
         });
         for entry in walk.build() {
             match entry {
-                Ok(entry) if entry.file_name() == SKILL_FILE => self.add_skill(entry.path()),
+                Ok(entry) if is_skill(&entry) => self.add_skill(entry.path()),
+                Ok(entry) if entry.file_name() == "SKILL.md.txt" => {
+                    self.report(entry.path(), MISNAMED)
+                }
                 Ok(_) => {}
                 Err(error) => self.report(folder, error),
             }
@@ -176,7 +184,7 @@ impl Resources {
     }
 
     fn add_templates(&mut self, folder: &Path) {
-        for path in markdown_in(folder) {
+        for path in self.markdown_in(folder) {
             match Template::read(&path) {
                 Ok(template) if self.templates.iter().any(|known| known.name == template.name) => {}
                 Ok(template) => self.templates.push(template),
@@ -186,25 +194,37 @@ impl Resources {
     }
 
     fn add_definitions(&mut self, folder: &Path) {
-        for path in markdown_in(folder) {
+        let overriding = self.definitions.len();
+        for path in self.markdown_in(folder) {
             match Definition::read(&path) {
-                Ok(new) if self.definitions.iter().any(|known| known.name == new.name) => {}
-                Ok(new) => self.definitions.push(new),
+                Ok(new) => match self.definitions.iter().position(|known| known.name == new.name) {
+                    Some(at) if at < overriding => {}
+                    Some(_) => {
+                        self.report(&path, format!("another file here has the name `{}`", new.name))
+                    }
+                    None => self.definitions.push(new),
+                },
                 Err(error) => self.report(&path, error),
             }
         }
     }
+
+    fn markdown_in(&mut self, folder: &Path) -> Vec<PathBuf> {
+        let mut paths = Vec::new();
+        for entry in folder.read_dir().into_iter().flatten().flatten() {
+            match entry.file_name().to_string_lossy().to_lowercase() {
+                name if name.starts_with('.') || entry.path().is_dir() => {}
+                name if name.ends_with(".md") => paths.push(entry.path()),
+                name if name.ends_with(".md.txt") => self.report(&entry.path(), MISNAMED),
+                _ => {}
+            }
+        }
+        // So `a.md` comes before `a copy.md`.
+        paths.sort_by_cached_key(|path| path.with_extension(""));
+        paths
+    }
 }
 
-fn markdown_in(folder: &Path) -> Vec<PathBuf> {
-    let is_markdown = |path: &PathBuf| {
-        let hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-        !hidden
-            && path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("md"))
-            && !path.is_dir()
-    };
-    let entries = folder.read_dir().into_iter().flatten().flatten();
-    let mut paths: Vec<_> = entries.map(|entry| entry.path()).filter(is_markdown).collect();
-    paths.sort();
-    paths
+fn is_skill(entry: &ignore::DirEntry) -> bool {
+    SKILL_FILES.iter().any(|name| entry.file_name() == *name)
 }

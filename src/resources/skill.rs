@@ -42,9 +42,7 @@ impl Skill {
             } else {
                 folder.canonicalize()?.join(path.file_name().unwrap_or_default())
             },
-            listed: !document
-                .word("disable-model-invocation")?
-                .is_some_and(|flag| ["true", "yes"].contains(&&*flag.to_lowercase())),
+            listed: !document.is_on("disable-model-invocation")?,
             body: document.body,
         })
     }

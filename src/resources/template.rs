@@ -26,23 +26,31 @@ impl Template {
         let document = Document::read(path)?;
         let (description, argument_hint, body) =
             (document.prose("description")?, document.prose("argument-hint")?, document.body);
-        let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        if body.is_empty() {
+            return Err("it has no text".into());
+        }
+        let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+        let name = stem.trim_end_matches(".prompt").to_owned();
         let description =
             description.unwrap_or_else(|| body.lines().next().unwrap_or_default().to_owned());
         Ok(Self { name, description, argument_hint, path: path.to_owned(), body })
     }
 
     /// The body with `$1`, `$@`, `$ARGUMENTS`, `${1:-default}`, `${@:-default}`, `${@:N}` and
-    /// `${@:N:L}` filled in. What the arguments hold is never expanded again.
-    pub fn expand(&self, arguments: &str) -> String {
-        let (arguments, mut expanded, mut rest) =
-            (split(arguments), String::new(), self.body.as_str());
+    /// `${@:N:L}` filled in. What the arguments hold is never expanded again. A body
+    /// that has no place for them is followed by them.
+    pub fn expand(&self, typed: &str) -> String {
+        let mut unplaced = typed.trim();
+        let (arguments, mut expanded, mut rest) = (split(typed), String::new(), self.body.as_str());
         while let Some((before, after)) = rest.split_once('$') {
-            let (value, after) = placeholder(after, &arguments).unwrap_or(("$".into(), after));
+            let (value, after) = placeholder(after, &arguments)
+                .inspect(|_| unplaced = "")
+                .unwrap_or(("$".into(), after));
             expanded.extend([before, &value]);
             rest = after;
         }
-        expanded + rest
+        expanded.extend([rest, if unplaced.is_empty() { "" } else { "\n\n" }, unplaced]);
+        expanded
     }
 }
 
@@ -93,8 +101,8 @@ fn split(mut text: &str) -> Vec<String> {
             continue;
         }
         let mut word = if in_word { words.pop() } else { None }.unwrap_or_default();
-        let opens = c == '"' || (c == '\'' && !word.ends_with(char::is_alphanumeric));
-        match opens.then(|| text.split_once(c)).flatten() {
+        let opens = c == '"' || c == '“' || (c == '\'' && !word.ends_with(char::is_alphanumeric));
+        match opens.then(|| text.split_once(if c == '“' { '”' } else { c })).flatten() {
             Some((quoted, rest)) => {
                 word += quoted;
                 text = rest;

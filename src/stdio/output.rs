@@ -8,7 +8,7 @@ use serde::Serialize;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use crate::message::AssistantMessage;
-use crate::{EndReason, Event, Message, json};
+use crate::{EndReason, Event, Message, Update, Usage, json};
 
 const BATCH_BYTES: usize = 64 << 10;
 
@@ -49,11 +49,13 @@ pub(super) struct Lines<W> {
     pub out: Output<W>,
     /// The retry that is under way.
     attempt: Option<u32>,
+    /// The last update's usage, and its line up to the update. Deltas mostly repeat it.
+    opening: Option<(Usage, Vec<u8>)>,
 }
 
 impl<W: AsyncWrite + Unpin> Lines<W> {
     pub fn new(writer: W) -> Self {
-        Self { out: Output::new(writer), attempt: None }
+        Self { out: Output::new(writer), attempt: None, opening: None }
     }
 
     pub fn push(&mut self, line: &impl Serialize) -> io::Result<()> {
@@ -63,7 +65,10 @@ impl<W: AsyncWrite + Unpin> Lines<W> {
     }
 
     pub fn event(&mut self, event: &Event) -> io::Result<()> {
-        self.push(event)?;
+        match event {
+            Event::MessageUpdate { update, usage } => self.update(update, usage)?,
+            _ => self.push(event)?,
+        }
         match event {
             Event::MessageEnd { message: Message::Assistant(reply) } => self.retry(reply),
             _ => Ok(()),
@@ -72,6 +77,23 @@ impl<W: AsyncWrite + Unpin> Lines<W> {
 
     pub fn settled(&mut self, reason: EndReason) -> io::Result<()> {
         self.push(&json!({ "type": "agent_settled", "aborted": reason == EndReason::Aborted }))
+    }
+
+    fn update(&mut self, update: &Update, usage: &Usage) -> io::Result<()> {
+        let (_, opening) = match &mut self.opening {
+            Some(known) if known.0 == *usage => known,
+            stale => {
+                let usage_json = serde_json::to_string(usage)?;
+                let line = format!(
+                    r#"{{"type":"message_update","usage":{usage_json},"assistantMessageEvent":"#
+                );
+                stale.insert((*usage, line.into()))
+            }
+        };
+        self.out.pending.extend_from_slice(opening);
+        serde_json::to_writer(&mut self.out.pending, update)?;
+        self.out.pending.extend_from_slice(b"}\n");
+        Ok(())
     }
 
     fn retry(&mut self, reply: &AssistantMessage) -> io::Result<()> {

@@ -22,13 +22,20 @@ const NOT_EVENTS: [&str; 4] = ["session", "agent_settled", "auto_retry_start", "
 /// A running child. Dropping it ends it.
 #[async_trait]
 pub(super) trait Child: Send {
-    /// Its next event, as a line of JSON mode, or how it ended. Cancel safe.
-    async fn next(&mut self) -> Result<Value, Ending>;
+    /// Its next event, or how it ended. Cancel safe.
+    async fn next(&mut self, held_block: Option<u64>) -> Result<Heard, Ending>;
 
     fn deliver(&mut self, letter: Letter);
 
     /// Leaves nothing behind, and returns its last words on stderr.
     async fn end(self: Box<Self>) -> String;
+}
+
+pub(super) enum Heard {
+    /// As a line of JSON mode.
+    Event(Value),
+    /// Just the text of another delta of the block that is held, which is ten times cheaper.
+    More(String),
 }
 
 /// From a parent to its child.
@@ -84,10 +91,14 @@ impl Delegation {
         self,
         stop: CancellationToken,
         mut letters: mpsc::Receiver<Letter>,
-        show: impl FnMut(Value),
+        mut show: impl FnMut(Value),
     ) -> Report {
         let Self { mut child, timeout, limits } = self;
         let mut evidence = Evidence::new(limits);
+        let show = |event| {
+            evidence.note(&event);
+            show(event);
+        };
         let mut paced = Paced { show, held: None, due: Instant::now() };
         let (mut deadline, mut stopped) = (pin!(sleep(timeout)), None);
         let ending = loop {
@@ -106,10 +117,9 @@ impl Delegation {
                     paced.flush();
                     continue;
                 }
-                next = child.next() => match next {
-                    Ok(event) => {
-                        evidence.note(&event);
-                        paced.push(event);
+                next = child.next(paced.held_block()) => match next {
+                    Ok(heard) => {
+                        paced.push(heard);
                         // A child that is never silent must not keep the timers from firing.
                         tokio::task::coop::consume_budget().await;
                         continue;
@@ -148,24 +158,26 @@ struct Paced<F> {
 }
 
 impl<F: FnMut(Value)> Paced<F> {
-    fn push(&mut self, event: Value) {
-        if NOT_EVENTS.iter().any(|kind| event["type"] == *kind) {
-            return;
-        }
-        let update = &event["assistantMessageEvent"];
-        let Some(delta) = update["delta"].as_str() else {
-            self.flush();
-            return (self.show)(event);
-        };
-        let held = self.held.as_mut().map(|held| &mut held["assistantMessageEvent"]);
-        match held
-            .filter(|it| it["contentIndex"] == update["contentIndex"])
-            .map(|it| &mut it["delta"])
-        {
-            Some(Value::String(text)) => text.push_str(delta),
-            _ => {
+    fn held_block(&self) -> Option<u64> {
+        self.held.as_ref()?["assistantMessageEvent"]["contentIndex"].as_u64()
+    }
+
+    fn push(&mut self, heard: Heard) {
+        match heard {
+            Heard::More(more) => {
+                let held = self.held.as_mut().map(|it| &mut it["assistantMessageEvent"]["delta"]);
+                if let Some(Value::String(text)) = held {
+                    text.push_str(&more);
+                }
+            }
+            Heard::Event(event) if NOT_EVENTS.iter().any(|kind| event["type"] == *kind) => {}
+            Heard::Event(event) => {
                 self.flush();
-                self.held = Some(event);
+                if event["assistantMessageEvent"]["delta"].is_string() {
+                    self.held = Some(event);
+                } else {
+                    (self.show)(event);
+                }
             }
         }
     }

@@ -5,9 +5,10 @@ use std::panic::AssertUnwindSafe;
 use futures::FutureExt;
 
 use super::brief::Brief;
-use super::child::{Child, Ending, Letter};
+use super::child::{Child, Ending, Heard, Letter};
 use super::mailbox;
-use crate::{Context, Error, Provider, Run, Session, Value, async_trait, json};
+use crate::Update::{TextDelta, ThinkingDelta, ToolCallDelta};
+use crate::{Context, Error, Event, Provider, Run, Session, async_trait, json};
 
 /// A value of an in-process child's run, by which hooks and tools can tell that it is one.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,10 +38,17 @@ impl InProcess {
 
 #[async_trait]
 impl Child for InProcess {
-    async fn next(&mut self) -> Result<Value, Ending> {
+    async fn next(&mut self, held_block: Option<u64>) -> Result<Heard, Ending> {
         let next = AssertUnwindSafe(async { self.run.as_mut()?.next().await }).catch_unwind();
         match next.await {
-            Ok(Some(event)) => Ok(json!(event)),
+            Ok(Some(Event::MessageUpdate {
+                update:
+                    TextDelta { index, delta }
+                    | ThinkingDelta { index, delta }
+                    | ToolCallDelta { index, delta },
+                ..
+            })) if held_block == Some(index as u64) => Ok(Heard::More(delta)),
+            Ok(Some(event)) => Ok(Heard::Event(json!(event))),
             Ok(None) if let Some(run) = self.run.take() => Err(Ending::of(run.await)),
             _ => Err(Ending::Broken("it panicked".into())),
         }

@@ -11,7 +11,7 @@ use tokio::process::{ChildStdin, ChildStdout, Command};
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::codec::{FramedRead, LinesCodec};
 
-use super::child::{Child, Ending, Letter};
+use super::child::{Child, Ending, Heard, Letter};
 use crate::process::{Stderr, Tree};
 use crate::{Value, async_trait};
 
@@ -93,18 +93,37 @@ impl Running {
     }
 }
 
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct DeltaLine {
+    assistant_message_event: BlockDelta,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct BlockDelta {
+    content_index: u64,
+    delta: String,
+}
+
 #[async_trait]
 impl Child for Running {
-    async fn next(&mut self) -> Result<Value, Ending> {
+    async fn next(&mut self, held_block: Option<u64>) -> Result<Heard, Ending> {
         let Some(line) = self.line().await.map_err(Ending::Broken)? else {
             return Err(Ending::Broken(self.exit().await));
         };
+        if let Some(Ok(DeltaLine { assistant_message_event: it })) =
+            held_block.map(|_| serde_json::from_str(&line))
+            && held_block == Some(it.content_index)
+        {
+            return Ok(Heard::More(it.delta));
+        }
         let rubbish =
             || Ending::Broken(format!("its process wrote a line that is no event: {line:.200}"));
         let event: Value = serde_json::from_str(&line).map_err(|_| rubbish())?;
         match event["type"].as_str().ok_or_else(rubbish)? {
             END => Err(Ending::deserialize(&event["ending"]).map_err(|_| rubbish())?),
-            _ => Ok(event),
+            _ => Ok(Heard::Event(event)),
         }
     }
 

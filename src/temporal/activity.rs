@@ -57,16 +57,32 @@ pub async fn run(
         never = heartbeat => never,
     };
     ended.map_err(|error| {
-        if cx.is_cancelled() { ActivityError::cancelled() } else { failure(error).into() }
+        if cx.is_cancelled() {
+            ActivityError::cancelled()
+        } else {
+            failure(error, conversation).into()
+        }
     })
 }
 
-fn failure(error: Error) -> ApplicationFailure {
-    use ErrorKind::{Aborted, Busy, Hook, Store};
-    let may_pass = error.is_transient() || matches!(error.kind(), Aborted | Busy | Hook | Store);
-    let (kind, wait) = (format!("{:?}", error.kind()), error.retry_after());
-    ApplicationFailure::builder(error)
-        .type_name(kind)
+fn failure(error: Error, conversation: &str) -> ApplicationFailure {
+    use ErrorKind::{
+        Aborted, Busy, ContextOverflow, Hook, Panic, Protocol, Refused, Rejected, Store,
+    };
+    // Not a hook's failure: another attempt would go on past the hook.
+    let may_pass = error.is_transient() || matches!(error.kind(), Aborted | Busy | Store);
+    let (kind, wait) = (error.kind(), error.retry_after());
+    let shown = if matches!(kind, ContextOverflow | Hook | Panic | Protocol | Refused | Rejected) {
+        tracing::warn!(target: "pi_agent", %error, conversation, "a task failed");
+        Error::new(
+            kind,
+            format!("{kind:?}; its text may quote the conversation, and is in the worker's log"),
+        )
+    } else {
+        error
+    };
+    ApplicationFailure::builder(shown)
+        .type_name(format!("{kind:?}"))
         .non_retryable(!may_pass)
         .maybe_next_retry_delay(wait)
         .build()

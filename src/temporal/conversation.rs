@@ -1,15 +1,20 @@
 //! A task as the store has it: submitted, under way, or ended.
 
+use std::pin::pin;
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
+use tokio::time::sleep;
 
 use crate::message::{CustomMessage, StopReason};
-use crate::store::Store;
+use crate::store::{Entry, Store};
 use crate::testing::ScriptedProvider;
 use crate::{Agent, EndReason, Error, ErrorKind, Message, Prompt, Session, Usage, Value, json};
 
+const BETWEEN_CLAIMS: Duration = Duration::from_secs(1);
 /// A note with the prompt. The worker prompts with it, so that its hooks see it as they would any.
 const SUBMITTED: &str = "pi-agent-submitted";
-/// A note that a tool or a hook ended the run, which the transcript alone does not show.
+/// A note that the run was stopped, which the transcript alone does not show.
 const STOPPED: &str = "pi-agent-stopped";
 
 /// How a conversation stands after its activity. The answer is in the store.
@@ -57,12 +62,26 @@ pub async fn submit(
 
 /// Goes on from wherever the conversation stands, and aborts the run if it is `cancelled`.
 pub(super) async fn finish(session: &Session, cancelled: impl Future) -> Result<Ended, Error> {
-    // Held throughout, so that no other attempt comes between the look and the run.
-    session.hold().await?;
+    let mut cancelled = pin!(cancelled);
+    tokio::select! {
+        held = take_over(session) => held?,
+        _ = &mut cancelled => return Err(Error::aborted()),
+    }
     let how = go_on(session, cancelled).await;
     let closed = session.close().await;
     let how = how?;
     closed.map(|()| Ended { how, usage: session.usage() })
+}
+
+/// Waits out an earlier attempt, or a dead worker's lease, without using up attempts.
+async fn take_over(session: &Session) -> Result<(), Error> {
+    loop {
+        session.idle().await;
+        match session.hold().await {
+            Err(error) if error.kind() == ErrorKind::Busy => sleep(BETWEEN_CLAIMS).await,
+            held => return held,
+        }
+    }
 }
 
 async fn go_on(session: &Session, cancelled: impl Future) -> Result<Ending, Error> {
@@ -70,11 +89,13 @@ async fn go_on(session: &Session, cancelled: impl Future) -> Result<Ending, Erro
         Some(Message::Assistant(reply)) if reply.failed() => session.retry(),
         Some(Message::Assistant(_)) => session.resume(),
         _ => {
-            let newest = session.entries().await?.into_iter().rfind(|it| it.message().is_some());
-            let newest = newest.as_ref().and_then(|it| it.message());
+            let entries = session.entries().await?;
+            let newest = entries.iter().rev().find_map(Entry::message);
             match noted(newest, SUBMITTED) {
                 Some(prompt) if session.messages().is_empty() => session.prompt(messages(prompt)?),
-                _ if noted(newest, STOPPED).is_some() => return Ok(Ending::Completed),
+                _ if noted(newest, STOPPED).is_some() || tools_ended_it(&entries) => {
+                    return Ok(Ending::Completed);
+                }
                 _ if !session.messages().is_empty() => session.resume(),
                 _ => return Err(Error::not_found("nothing was submitted")),
             }
@@ -99,6 +120,28 @@ async fn go_on(session: &Session, cancelled: impl Future) -> Result<Ending, Erro
             _ => Ending::Completed,
         }),
     }
+}
+
+/// Whether every call of the last reply asked to end the run. That is stored with their results, so
+/// it holds even if the worker died before its own note.
+fn tools_ended_it(entries: &[Entry]) -> bool {
+    let (mut results, mut ending) = (0, 0);
+    for entry in entries.iter().rev() {
+        match entry.message() {
+            Some(Message::ToolResult(_)) => results += 1,
+            Some(Message::Assistant(reply)) => {
+                return results > 0 && [results, ending] == [reply.tool_calls().count(); 2];
+            }
+            Some(_) => break,
+            None => {
+                let step: Value = serde_json::from_str(entry.json()).unwrap_or_default();
+                ending += usize::from(
+                    step["customType"] == "pi-agent" && step["data"]["terminate"] == true,
+                );
+            }
+        }
+    }
+    false
 }
 
 /// Stores a message that is no part of the transcript.

@@ -10,6 +10,7 @@ use temporalio_common::RetryPolicy;
 use temporalio_macros::{workflow, workflow_methods};
 use temporalio_sdk::{
     ActivityExecutionError, ActivityOptions, ContinueAsNewOptions, WorkflowContext, WorkflowResult,
+    WorkflowTermination,
 };
 
 use super::{Agents, Ended, Ending};
@@ -140,6 +141,10 @@ impl FanOut {
             }
         }
         if batch.next < batch.count {
+            // The next run would not know of it.
+            if cx.cancellation_token().is_cancelled() {
+                return Err(WorkflowTermination::cancelled());
+            }
             cx.continue_as_new(batch.clone(), ContinueAsNewOptions::default())?;
         }
         Ok(batch.totals)

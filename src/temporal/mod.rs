@@ -1,4 +1,4 @@
-//! Runs on Temporal workers. Temporal sees only the ids of conversations; all else is in the store.
+//! Runs on Temporal workers. Temporal sees ids, counts and errors; transcripts stay in the store.
 //!
 //! 1. [`submit`] stores a prompt.
 //! 2. The activity [`Agents::run`] takes that conversation to its answer, from wherever it stands.

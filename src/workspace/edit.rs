@@ -12,7 +12,7 @@ use similar::{ChangeTag, DiffTag, TextDiff};
 use super::FileCall;
 use super::roots::{Need, Place};
 use super::splice::{Replacement, splice};
-use super::write::Locked;
+use super::write::Target;
 use crate::{CancellationToken, ToolError, ToolOutput, Value, json};
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
@@ -53,7 +53,8 @@ impl FileCall for Edit {
         if edits.is_empty() {
             return Err("`edits` must have at least one replacement".into());
         }
-        let locked = Locked::new(place, cancel)?;
+        let target = Target::new(place)?;
+        let lock = target.lock(cancel)?;
         let mut file = place.open()?;
         if file.metadata()?.len() > MAX_FILE_BYTES {
             return Err(format!("the file is over the limit of {MAX_FILE_BYTES} bytes").into());
@@ -65,7 +66,7 @@ impl FileCall for Edit {
         if new == old {
             return Err("the edits change nothing".into());
         }
-        locked.replace(&encoding.encode(&new), cancel)?;
+        target.replace(target.draft(&encoding.encode(&new))?, lock, cancel)?;
 
         let mut report = format!("Made {} edit(s) in {}.", edits.len(), self.path);
         let adds_non_ascii = |edit: &&Replacement| {

@@ -4,9 +4,9 @@
 //! UTF-8 are U+FFFD. So matching is done in such a view. Whatever a replacement leaves as it was is
 //! copied from the file's own bytes, not from the model's spelling of them.
 
-use std::cell::LazyCell;
 use std::ops::Range;
 
+use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -22,17 +22,31 @@ pub(super) struct Replacement {
 }
 
 pub(super) fn splice(file: &[u8], edits: &[&Replacement]) -> Result<Vec<u8>, String> {
-    let (exact, loose) = (View::of(file, false), LazyCell::new(|| View::of(file, true)));
+    let lf = |text: &str| text.replace("\r\n", "\n");
+    let mut left: Vec<_> = edits
+        .iter()
+        .zip(1..)
+        .map(|(it, number)| (lf(&it.old_text), lf(&it.new_text), number))
+        .collect();
+    let failed = |number: usize, miss: Miss| format!("the `oldText` of edit {number} {miss}");
     let mut changes = Vec::new();
-    for (edit, number) in edits.iter().zip(1..) {
-        let [old, new] = [&edit.old_text, &edit.new_text].map(|text| text.replace("\r\n", "\n"));
-        let change = match exact.change(&old, &new) {
-            Err(Miss::Absent) => loose.change(&trim_line_ends(&old), &new),
-            found => found,
-        };
-        let (range, bytes) =
-            change.map_err(|miss| format!("the `oldText` of edit {number} {miss}"))?;
-        changes.push((range, bytes, number));
+    for loose in [false, true] {
+        if left.is_empty() {
+            break;
+        }
+        let view = View::of(file, loose);
+        let wanted: Vec<_> = left.iter().map(|(old, ..)| view.as_seen(old)).collect();
+        let starts = view.find(&wanted).map_err(|(at, miss)| failed(left[at].2, miss))?;
+        for (((old, new, number), wanted), start) in
+            std::mem::take(&mut left).into_iter().zip(wanted).zip(starts)
+        {
+            match start.map(|start| view.change(start, &wanted, &old, &new)) {
+                Some(Some((range, bytes))) => changes.push((range, bytes, number)),
+                Some(None) => return Err(failed(number, Miss::Unreadable)),
+                None if loose => return Err(failed(number, Miss::Absent)),
+                None => left.push((trim_line_ends(&old), new, number)),
+            }
+        }
     }
     changes.sort_by_key(|(range, ..)| range.start);
     let (mut spliced, mut copied, mut previous) = (Vec::with_capacity(file.len()), 0, 0);
@@ -108,15 +122,37 @@ impl<'a> View<'a> {
         in_file + offset - in_text
     }
 
-    /// The bytes of the file that `old` stands for, and those that replace them.
-    fn change(&self, old: &str, new: &str) -> Result<(Range<usize>, Vec<u8>), Miss> {
-        let wanted: String = old.chars().map(|c| if self.loose { plain(c) } else { c }).collect();
-        let step = wanted.chars().next().ok_or(Miss::Empty)?.len_utf8();
-        let start = self.text.find(&wanted).ok_or(Miss::Absent)?;
-        if let Some(next) = self.text[start + step..].find(&wanted) {
-            let line = |offset: usize| self.text[..offset].matches('\n').count() + 1;
-            return Err(Miss::Ambiguous(line(start), line(start + step + next)));
+    fn as_seen(&self, old: &str) -> String {
+        old.chars().map(|c| if self.loose { plain(c) } else { c }).collect()
+    }
+
+    /// Where each text is, in one pass however many there are. An error comes with its text's index.
+    fn find(&self, wanted: &[String]) -> Result<Vec<Option<usize>>, (usize, Miss)> {
+        if let Some(at) = wanted.iter().position(String::is_empty) {
+            return Err((at, Miss::Empty));
         }
+        // The default, a DFA, would take a kilobyte for each byte of a long text.
+        let finder =
+            AhoCorasick::builder().kind(Some(AhoCorasickKind::ContiguousNFA)).build(wanted);
+        let mut starts = vec![None; wanted.len()];
+        for found in finder.map_err(|_| (0, Miss::Absent))?.find_overlapping_iter(&self.text) {
+            let at = found.pattern().as_usize();
+            if let Some(first) = starts[at].replace(found.start()) {
+                let line = |offset: usize| self.text[..offset].matches('\n').count() + 1;
+                return Err((at, Miss::Ambiguous(line(first), line(found.start()))));
+            }
+        }
+        Ok(starts)
+    }
+
+    /// The bytes of the file that `old`, seen as `wanted`, stands for, and those that replace them.
+    fn change(
+        &self,
+        start: usize,
+        wanted: &str,
+        old: &str,
+        new: &str,
+    ) -> Option<(Range<usize>, Vec<u8>)> {
         let range = self.in_file(start)..self.in_file(start + wanted.len());
         let line_end = self.line_end_near(range.start);
         let spell = |text: &str| text.replace('\n', line_end).into_bytes();
@@ -124,14 +160,14 @@ impl<'a> View<'a> {
             && self.file[range.clone()] == spell(old)
             && !new.contains(char::REPLACEMENT_CHARACTER)
         {
-            return Ok((range, spell(new)));
+            return Some((range, spell(new)));
         }
 
         let offsets = wanted.char_indices().map(|(offset, _)| offset).chain([wanted.len()]);
         let in_file: Vec<_> = offsets.map(|offset| self.in_file(start + offset)).collect();
         let original =
             Original { file: self.file, text: old, in_file, line_end, loose: self.loose };
-        Ok((range, original.respell(new).ok_or(Miss::Unreadable)?))
+        Some((range, original.respell(new)?))
     }
 
     /// How the line at this place in the file ends, or else the one before.

@@ -34,28 +34,45 @@ impl FileCall for Write {
             return Err("it is a folder".into());
         }
         place.relative.parent().map_or(Ok(()), |folder| place.root.create_dir_all(folder))?;
-        Locked::new(place, cancel)?.replace(self.content.as_bytes(), cancel)?;
+        let target = Target::new(place)?;
+        // Locked only for the rename, so that the writes to one folder wait for the disk together.
+        let draft = target.draft(self.content.as_bytes())?;
+        target.replace(draft, target.lock(cancel)?, cancel)?;
         Ok(format!("Wrote {} bytes to {}.", self.content.len(), self.path).into())
     }
 }
 
-/// The right to change a file, which nobody else has meanwhile.
-pub(super) struct Locked<'a> {
+/// A file that is to be replaced.
+pub(super) struct Target<'a> {
     folder: Dir,
     name: &'a OsStr,
-    _lock: Lock,
 }
 
-impl<'a> Locked<'a> {
-    pub fn new(place: &'a Place<'_>, cancel: &CancellationToken) -> Result<Self, ToolError> {
+impl<'a> Target<'a> {
+    pub fn new(place: &'a Place<'_>) -> Result<Self, ToolError> {
         let (folder, name) =
             place.relative.parent().zip(place.relative.file_name()).ok_or("it is a folder")?;
-        let folder = place.root.open_dir(folder)?;
-        Ok(Self { _lock: lock(&folder, cancel)?, folder, name })
+        Ok(Self { folder: place.root.open_dir(folder)?, name })
+    }
+
+    /// The right to change it, which nobody else has meanwhile.
+    pub fn lock(&self, cancel: &CancellationToken) -> Result<Lock, ToolError> {
+        lock(&self.folder, cancel)
     }
 
     /// Readers see the old file or the new one, never a part of either.
-    pub fn replace(self, bytes: &[u8], cancel: &CancellationToken) -> Result<(), ToolError> {
+    pub fn replace(
+        &self,
+        draft: TempFile<'_>,
+        _lock: Lock,
+        cancel: &CancellationToken,
+    ) -> Result<(), ToolError> {
+        check(cancel)?;
+        Ok(draft.replace(self.name)?)
+    }
+
+    /// The new file, on the disk but without its name.
+    pub fn draft(&self, bytes: &[u8]) -> Result<TempFile<'_>, ToolError> {
         let mut new = TempFile::new(&self.folder)?;
         match self.folder.symlink_metadata(self.name) {
             Ok(old) if !old.is_file() => return Err("it is not a regular file".into()),
@@ -76,8 +93,7 @@ impl<'a> Locked<'a> {
         }
         new.write_all(bytes)?;
         new.as_file().sync_data()?;
-        check(cancel)?;
-        Ok(new.replace(self.name)?)
+        Ok(new)
     }
 }
 

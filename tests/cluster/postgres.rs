@@ -210,6 +210,16 @@ async fn losing_the_database_at_any_moment_loses_nothing_that_was_shown() {
             tokio::time::sleep(Duration::from_millis(200)).await;
         }
         assert_eq!(agent(direct.clone()).open(&id).await.unwrap().messages(), session.messages());
+        let session = agent(direct.clone()).open(&id).await.unwrap();
+        let go_on = || match session.messages().last().map(Message::as_assistant) {
+            None => session.prompt("go"),
+            Some(Some(reply)) if reply.failed() => session.retry(),
+            Some(_) => session.resume(),
+        };
+        while go_on().await.is_err_and(|error| error.kind() == ErrorKind::Busy) {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+        assert_eq!(session.messages().last().unwrap().text(), "done", "cut at {moment}");
         assert!(["pay", "ship"].iter().all(|tool| site.logged(&format!("{tool} {id}")).len() <= 1));
         pool.close().await;
         failed
@@ -219,4 +229,18 @@ async fn losing_the_database_at_any_moment_loses_nothing_that_was_shown() {
     let failures: Vec<_> =
         futures::StreamExt::collect(futures::StreamExt::map(failures, |(_, it)| it.unwrap())).await;
     assert!(failures[0] && !failures[69], "the cuts do not span the run: {failures:?}");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_migration_that_fails_leaves_no_lock_and_no_table() {
+    let site = Site::new().await;
+    let pool = sqlx::PgPool::connect_with(site.options()).await.unwrap();
+    sqlx::query("CREATE TABLE pi_agent_entries (x int)").execute(&pool).await.unwrap();
+    let failed = tokio::spawn(PostgresStore::new(pool.clone())).await.unwrap().unwrap_err();
+    assert!(failed.to_string().contains("already exists"), "{failed}");
+
+    sqlx::query("DROP TABLE pi_agent_entries").execute(&pool).await.unwrap();
+    let store = tokio::time::timeout(Duration::from_secs(20), site.store()).await.unwrap();
+    assert!(store.list().await.unwrap().is_empty());
 }

@@ -17,6 +17,9 @@ struct Redact;
 impl Hook for Redact {
     async fn input(&self, said: &mut message::UserMessage, _: &Context) -> HookResult<Input> {
         said.content = vec![Content::text(said.text().replace("hunter2", "***"))];
+        if said.text().contains("secret") {
+            return Err(format!("will not send {}", said.text()).into());
+        }
         Ok(if said.text() == "spam" { Input::Consume } else { Input::Keep })
     }
 }
@@ -207,4 +210,27 @@ async fn hooks_see_the_prompt_and_no_ending_is_asked_about_again() {
     let refusal = submit(store.clone(), "task-0", "something else").await.unwrap_err();
     assert!(refusal.to_string().contains("exists, with another prompt"), "{refusal}");
     assert!(submit(store, "empty", Vec::<Message>::new()).await.is_err());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL and Temporal"]
+async fn one_attempt_waits_out_a_lease_honours_a_stored_stop_and_quotes_nothing() {
+    let site = Site::new().await;
+    if site.role.is_some() {
+        return work(&site).await;
+    }
+    let (store, mut batch) = (site.store().await, batch(&site, &["7", "stop", "a secret"]).await);
+    // As dead workers leave them: a lease that nobody gives back, and a stop without its note.
+    drop(store.clone().lease(LEASE * 3).claim("task-0").await.unwrap());
+    let stop = tool_fn("stop", "Ends", |(), _| async { Ok(ToolOutput::new("bye").terminating()) });
+    let agent = Agent::builder(ScriptedProvider::new([Reply::call("stop", json!({}))])).tool(stop);
+    agent.store(store).build().unwrap().open("task-1").await.unwrap().prompt("stop").await.unwrap();
+
+    batch.max_attempts = 1;
+    let _worker = site.start("one_attempt_waits", "a");
+    let totals = totals(&site, batch).await;
+    assert_eq!((totals.completed, site.logged("ask task-1").len()), (2, 0), "{totals:?}");
+    assert!(
+        matches!(&totals.failures[..], [(2, why)] if why.starts_with("Hook") && !why.contains("secret"))
+    );
 }

@@ -10,13 +10,16 @@ async fn files_of_other_clients_load_as_they_are() {
     let utf16 = |text: String| {
         [0xfeff].into_iter().chain(text.encode_utf16()).flat_map(u16::to_le_bytes).collect()
     };
-    let files: [Vec<u8>; 8] = [
+    let files: [Vec<u8>; 11] = [
         format!("\u{feff}{{ // mine\r\n \"mcpServers\": {{ \"s\": {it}, /* off */ \"off\": {off}, }},\r\n}}").into(),
         utf16(json!({ "mcpServers": { "s": it }, "globalShortcut": "${UNSET}" }).to_string()),
         json!({ "inputs": [], "servers": { "s": it } }).to_string().into(),
         json!({ "mcp": { "servers": { "s": it } } }).to_string().into(),
         json!({ "$schema": "x", "mcp": { "s": opencode } }).to_string().into(),
         json!({ "s": it }).to_string().into(),
+        format!("\"mcpServers\": {{ \"s\": {it} }}").into(),
+        json!({ "mcpServers": {}, "servers": { "s": it } }).to_string().into(),
+        json!({ "mcpServers": { "off": { "command": "x", "isActive": false } }, "s": it }).to_string().into(),
         json!({ "context_servers": { "s": { "command": { "path": "sh", "args": it["args"], "env": it["env"] } } } }).to_string().into(),
         json!({ "s": { "command": "sh -c 'eval \"$S\"'", "url": "", "tools": ["*"], "env": { "S": it["args"][1], "PIDS": "/dev/null" } } }).to_string().into(),
     ];
@@ -43,6 +46,7 @@ async fn variables_are_expanded_once_and_a_bad_entry_fails_alone() {
     let servers = json!({
         "s": good, "unset": { "url": "http://127.0.0.1:1/${NO_SUCH_VAR}" }, "empty": {},
         "odd": { "command": "x", "env": "KEY=hunter2" }, "careful": { "command": "x", "approveTools": true },
+        "vscode": { "command": "x", "envFile": ".env" }, "outer": { "command": "x", "inner": { "command": "y", "args": [] } },
     });
     let mcp = home.builder().config(&json!({ "mcpServers": servers }).to_string()).unwrap().build();
     assert_eq!(ok(&mcp, run("out=$A:$PORT")).await, "pi-agent+pi-agent+pi-agent+else+$PLAIN:8080");
@@ -55,10 +59,16 @@ async fn variables_are_expanded_once_and_a_bad_entry_fails_alone() {
         .collect();
     assert_eq!(direct, ["s_run"]);
     let problems: Vec<_> = mcp.problems().map(|it| it.to_string()).collect();
-    for (at, why) in
-        ["`NO_SUCH_VAR` is not set", "`command` or a `url`", "`env` in its entry", "approveTools"]
-            .iter()
-            .enumerate()
+    for (at, why) in [
+        "`NO_SUCH_VAR` is not set",
+        "`command` or a `url`",
+        "`env` in its entry",
+        "approveTools",
+        "`envFile`",
+        "`inner` stands inside",
+    ]
+    .iter()
+    .enumerate()
     {
         assert_has(&problems[at], why);
     }
@@ -71,6 +81,9 @@ fn a_file_that_is_no_config_says_why() {
         ("{\n\"mcpServers\": {", "line 2"),
         ("{\"theme\": 1}", "no `mcpServers`"),
         ("", "no `mcpServers`"),
+        (r#"{"s": {"command": "C:\Users\me"}}"#, "backslash doubled"),
+        ("{“s”: {}}", "at '“'"),
+        (r#"{"mcpServers": {"s": {}, "s": {}}}"#, "`s` is given twice"),
     ] {
         assert_has(Mcp::builder().config(text).unwrap_err(), why);
     }

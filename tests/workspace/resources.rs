@@ -99,6 +99,12 @@ fn files_load_as_people_save_and_type_them() {
             "# A comment\nmetadata:\n\ttags: [a, b]\nglobs: *.ts\nwhen: Use when: x\nname:",
         ),
         clean.replace("é\"", "é\" # a comment"),
+        clean.replace("\n---\n", "\n...\n").replace("---", "----"),
+        clean.replace("name", "  name").replace("description", "  description"),
+        clean.replace("pdf", "“pdf”").replace("description:", "description\u{a0}:"),
+        clean.replace("\"Use when: C# or #1 é\"", ">\n\tUse when: C#\n\tor #1 é"),
+        clean.replace("\"Use when: C# or #1 é\"", "\nUse when: C# or #1 é"),
+        clean.replace("name:", "allowed-tools: [\n  Read,\n]\nauthor:\n  model: x\nname:"),
     ];
     for bytes in texts.map(String::into_bytes).into_iter().chain([utf16]) {
         let site = Site::with(&[("repo/app/x", "")]);
@@ -151,7 +157,9 @@ fn templates_fill_in_their_arguments_once() {
         ("${1:-x}|${2:-y z}|${@:-all}", "a", "a|y z|a"),
         ("${@:2}|${@:2:1}|${@:9}|${@:-none}", "a b c", "b c|b||a b c"),
         ("$1 $2", "$2 $@", "$2 $@"),
-        ("$HOME $0 ${x} $ ${1 $", "a", "$HOME $0 ${x} $ ${1 $"),
+        ("$HOME $0 ${x} $ ${1 $", "a", "$HOME $0 ${x} $ ${1 $\n\na"),
+        ("Fix this.", " it's  here", "Fix this.\n\nit's  here"),
+        ("$2|$1", "“a b” c", "c|a b"),
         ("$@", "don't fix #3, it's C:\\dir \"open", "don't fix #3, it's C:\\dir \"open"),
     ] {
         let site = Site::with(&[(
@@ -211,4 +219,29 @@ fn a_linked_skill_file_does_not_open_the_folder_that_it_lies_in() {
     let site = Site::with(&[("mine.md", &skill("x")), ("home/skills/s/other", "")]);
     site.link("home/skills/s/SKILL.md", site.root.join("mine.md"));
     assert!(search(&site).load().skill_folders().eq([site.root.join("home/skills/s")]));
+}
+
+#[test]
+fn a_name_that_is_nearly_right_loads_or_is_reported() {
+    let agent = |about: &str| format!("---\nname: rev\ndescription: {about}\n---");
+    let site = Site::with(&[
+        ("repo/app/agents.md", "Context"),
+        ("repo/AGENTS.md.txt", "Lost"),
+        ("home/skills/a/skill.md", &skill("small")),
+        ("home/skills/b/SKILL.md.txt", &skill("lost")),
+        ("home/skills/c/SKILL.md", &skill("x\n  disable-model-invocation: true")),
+        ("home/prompts/Fix.prompt.md", "Fix $1"),
+        ("home/prompts/empty.md", ""),
+        ("home/agents/rev.md", &agent("Asks <example>\nuser: so?\n</example>")),
+        ("home/agents/rev copy.md", &agent("old")),
+        ("home/agents/z.md.txt", &agent("lost")),
+    ]);
+    let resources = search(&site).load();
+    assert_eq!(resources.context_files().last().unwrap().1, "Context");
+    assert_eq!(skills(&resources), ["a=small"]);
+    assert_eq!(resources.expand("/fix it").unwrap(), "Fix it");
+    assert_eq!(resources.definitions()[0].description, "Asks <example> user: so? </example>");
+    let causes = ["`.txt`", "indented", "no text", "`.txt`", "has the name `rev`", "`.txt`"];
+    assert_eq!(resources.problems().len(), causes.len());
+    resources.problems().iter().zip(causes).for_each(|(problem, cause)| assert_has(problem, cause));
 }

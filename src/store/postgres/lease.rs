@@ -7,10 +7,10 @@ use sqlx::Postgres;
 use sqlx::Row;
 use sqlx::postgres::{PgArguments, PgRow};
 use sqlx::query::Query;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep_until, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::PostgresStore;
+use super::{PostgresStore, within};
 use crate::error::BoxError;
 use crate::store::{Claimed, Entry, Writer};
 use crate::sync::lock;
@@ -62,10 +62,9 @@ impl Lease {
         &self,
         statement: Query<'_, Postgres, PgArguments>,
     ) -> Result<Option<PgRow>, BoxError> {
-        let (sent, limit) = (Instant::now(), self.store.lease);
+        let sent = Instant::now();
         // All rows are read, so that the statement has been committed.
-        let rows = timeout(limit, statement.fetch_all(&self.store.pool)).await;
-        let row = rows.map_err(|_| format!("the database did not answer within {limit:?}"))??.pop();
+        let row = within(self.store.lease, statement.fetch_all(&self.store.pool)).await?.pop();
         if row.is_some() {
             let mut renewed = lock(&self.renewed);
             *renewed = sent.max(*renewed);
@@ -74,9 +73,16 @@ impl Lease {
     }
 
     async fn renew(self: Arc<Self>) {
+        let period = self.store.lease / 3;
+        let mut due = Instant::now() + period;
         loop {
-            sleep(self.store.lease / 3).await;
-            match self.run(self.statement(RENEW)).await {
+            sleep_until(due).await;
+            // One that hangs must not keep the next from being sent in time.
+            due = Instant::now() + period;
+            match timeout_at(due, self.run(self.statement(RENEW)))
+                .await
+                .unwrap_or_else(|late| Err(late.into()))
+            {
                 Ok(Some(_)) => {}
                 Ok(None) => return,
                 Err(error) => tracing::warn!(%error, "could not renew a lease"),

@@ -195,6 +195,10 @@ fn a_definitions_tools_are_never_more_than_its_author_meant() {
         "tools:\n  * read\n  * find",
         "allowed-tools: read find Bash(git * main)",
         "tools: read, find (no bash or write)",
+        "tool: “read”; `find`",
+        "tools:\n-read\n-find",
+        "tools:\n  read: true\n  bash: false\n  find: true",
+        "tools: [\n  read,\n  find\n]",
     ] {
         assert_eq!(read(front).unwrap().tools.unwrap(), ["read", "find"], "{front}");
     }
@@ -203,5 +207,21 @@ fn a_definitions_tools_are_never_more_than_its_author_meant() {
             .unwrap();
     assert_eq!((open.tools, open.model, open.thinking), (None, None, Some(Thinking::Low)));
     assert_eq!(open.denied_tools, ["Bash", "write"]);
-    assert_has(read("  tools: read").unwrap_err(), "indented");
+    for front in [
+        "disallowedTools: [“edit”, “write”, “bash”]",
+        "disallowed tools: edit; write; bash",
+        "permission:\n  edit: deny\n  read: allow\n  bash: ask",
+    ] {
+        assert_eq!(read(front).unwrap().denied_tools, ["edit", "write", "bash"], "{front}");
+    }
+    assert_eq!(
+        read("readonly: true").unwrap().denied_tools,
+        ["write", "edit", "bash", "powershell"]
+    );
+    for front in ["tools: All tools", "tools: inherit"] {
+        assert_eq!(read(front).unwrap().tools, None);
+    }
+    for front in ["  tools: read", "model: small\n  disallowedTools: bash", " model: small"] {
+        assert_has(read(front).unwrap_err(), "indented");
+    }
 }
