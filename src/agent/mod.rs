@@ -19,6 +19,7 @@ mod queues;
 mod reply;
 mod run;
 mod session;
+mod stored;
 mod telemetry;
 mod turns;
 mod typed;

@@ -22,6 +22,7 @@ mod connection;
 mod dial;
 mod discovery;
 mod elicitation;
+mod explain;
 mod jsonc;
 mod link;
 mod list;

@@ -192,3 +192,23 @@ fn a_template_gets_the_arguments_and_piped_text_follows_it_unchanged() {
         json!(["Review for two words.", "+  'a'\n-  b"])
     );
 }
+
+#[tokio::test]
+async fn json_mode_writes_updates_as_they_serialise() {
+    use pi_agent::testing::{Reply, ScriptedProvider};
+    let used = |output| pi_agent::Usage { output, ..Default::default() };
+    let reply = Reply::text("a \"b\" c").usage(used(3)).and_text("d e").usage(used(5));
+    let agent = pi_agent::Agent::builder(ScriptedProvider::from_fn(move |_| reply.clone()));
+    let (agent, mut written) = (agent.build().unwrap(), Vec::new());
+    pi_agent::stdio::json(&agent.session(), "go", &mut written).await.unwrap().unwrap();
+
+    let events: Vec<_> = futures::StreamExt::collect(agent.prompt("go")).await;
+    let serialised: Vec<_> = events.iter().map(|it| serde_json::to_string(it).unwrap()).collect();
+    let is_update = |line: &&str| line.contains("message_update");
+    let expected: Vec<_> = serialised.iter().map(String::as_str).filter(is_update).collect();
+    assert_eq!(
+        str::from_utf8(&written).unwrap().lines().filter(is_update).collect::<Vec<_>>(),
+        expected
+    );
+    assert_eq!(expected.len(), 9);
+}
