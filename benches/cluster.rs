@@ -56,9 +56,11 @@ async fn tasks(store: PostgresStore) {
     .unwrap();
     let measure = async {
         for (count, at_once) in [(100, 1), (1000, 64)] {
-            let (batch, start) = (submitted(count, at_once).await, Instant::now());
-            let direct =
-                async |index| agent.open(&batch.conversation(index)).await.unwrap().resume().await;
+            let (batch, start) =
+                (Batch::new(format!("direct-{}", fastrand::u64(..)), count), Instant::now());
+            let direct = async |index| {
+                agent.open(&batch.conversation(index)).await.unwrap().prompt("go").await
+            };
             fan_out(0..count, direct)
                 .limit(at_once as usize)
                 .for_each(async |(_, it)| drop(it.unwrap()))

@@ -64,8 +64,8 @@ pub mod transport;
 pub mod workspace;
 
 pub use agent::{
-    Agent, AgentBuilder, Approval, Decision, Hook, HookResult, Input, Next, Notifier, Outcome,
-    Prompt, QueueMode, Queued, Run, RunError, RunSetup, Session, Summary, Turn, Verdict,
+    Agent, AgentBuilder, Decision, Hook, HookResult, Input, Next, Notifier, Outcome, Prompt,
+    QueueMode, Queued, Run, RunError, RunSetup, Session, Summary, Turn,
 };
 pub use compaction::{Compacted, Compaction};
 pub use error::{BoxError, Error, ErrorKind};
@@ -73,7 +73,7 @@ pub use event::{EndReason, Event, Update};
 #[doc(no_inline)]
 pub use executor::fan_out;
 #[doc(no_inline)]
-pub use message::{Content, Message, ToolCall, Usage};
+pub use message::{Approval, Content, Message, ToolCall, Usage, Verdict};
 #[doc(no_inline)]
 pub use provider::{Endpoint, Provider, Request, RetryPolicy, Thinking};
 pub use tool::{

@@ -1,5 +1,8 @@
 //! The agent, its sessions, and the loop that runs them.
 
+// First, so that rustdoc opens a session's page with `prompt`.
+mod session;
+
 mod approval;
 mod batch;
 mod builder;
@@ -18,7 +21,6 @@ mod preflight;
 mod queues;
 mod reply;
 mod run;
-mod session;
 mod stored;
 mod telemetry;
 mod turns;
@@ -31,7 +33,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
 use crate::error::Error;
-pub use crate::message::{Approval, Verdict};
+use crate::message::{Approval, Verdict};
 use crate::provider::Provider;
 use crate::store::Store;
 use crate::tool::{Tool, ToolSpec};

@@ -1,4 +1,4 @@
-//! Any number of MCP servers behind one tool.
+//! Any number of MCP servers behind one tool. Feature `mcp`.
 //!
 //! ```no_run
 //! use pi_agent::mcp::{Mcp, Server};

@@ -1,4 +1,5 @@
 //! Instructions that people keep in files: `AGENTS.md`, skills, prompt templates and subagents.
+//! Feature `resources`.
 //!
 //! ```no_run
 //! use pi_agent::resources::Resources;

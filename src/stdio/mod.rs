@@ -1,4 +1,5 @@
 //! Serves an agent over a reader and a writer, so that any binary can be another program's child.
+//! Feature `stdio`.
 //!
 //! [`json()`] and [`rpc`] use the lines of Pi's modes of those names.
 //!

@@ -1,4 +1,5 @@
 //! Delegation: a subagent is a tool call that runs a task in a conversation of its own.
+//! Feature `subagent`.
 //!
 //! ```
 //! use pi_agent::subagent::Subagents;

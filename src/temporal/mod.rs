@@ -1,4 +1,5 @@
 //! Runs on Temporal workers. Temporal sees ids, counts and errors; transcripts stay in the store.
+//! Feature `temporal`.
 //!
 //! 1. [`submit`] stores a prompt.
 //! 2. The activity [`Agents::run`] takes that conversation to its answer, from wherever it stands.

@@ -1,4 +1,4 @@
-//! File, search and shell tools for a coding agent.
+//! File, search and shell tools for a coding agent. Feature `workspace`.
 //!
 //! ```no_run
 //! use pi_agent::workspace::Workspace;

@@ -234,3 +234,30 @@ async fn a_file_that_is_removed_while_it_is_held_is_an_error() {
     std::fs::remove_file(&file.0).unwrap();
     assert_has(session.prompt("go").await.unwrap_err(), "removed or replaced");
 }
+
+#[tokio::test]
+async fn a_large_file_is_whole_wherever_its_threads_part() {
+    let line = |number: usize, bytes: usize| {
+        format!(r#"{{"type":"novel","id":"{number}","parentId":null,"x":"{}"}}"#, "x".repeat(bytes))
+            + "\n"
+    };
+    let header = "{\"type\":\"session\",\"version\":3,\"id\":\"a\"}\n";
+    let exact = (1 << 20) - header.len() - line(0, 0).len();
+    let folder = tempfile::tempdir().unwrap();
+    let load = async |text: String| {
+        std::fs::write(folder.path().join("a.jsonl"), text).unwrap();
+        FileStore::new(folder.path()).load("a").await
+    };
+    for first in (exact - 2..exact + 3).chain([3 << 20]) {
+        let text = [header, &line(0, first), &line(1, 9), &line(2, 9)].concat();
+        for end in [&text[..], text.trim_end(), &format!("{text}{{\"torn")] {
+            let entries = load(end.into()).await.unwrap();
+            assert_eq!(
+                entries.iter().map(|it| it.id()).collect::<Vec<_>>(),
+                ["0", "1", "2"],
+                "{first}"
+            );
+        }
+        assert_has(load(text.replace(r#""id":"2""#, "?")).await.unwrap_err(), "line 4 is damaged");
+    }
+}

@@ -94,3 +94,10 @@ async fn the_value_can_come_with_the_usage_of_every_try() {
     let (total, outcome) = agent.prompt_as::<Total>("go").with_outcome().await.unwrap();
     assert_eq!((total, outcome.usage().output), (Total { cents: 5 }, 14));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_typed_run_resumes_from_history() {
+    let session = agent([answer(json!({ "cents": 5 }))]).0.session();
+    session.append(["Total: 5 cents"]).unwrap();
+    assert_eq!(session.resume_as::<Total>().await.unwrap(), Total { cents: 5 });
+}

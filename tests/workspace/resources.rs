@@ -245,3 +245,16 @@ fn a_name_that_is_nearly_right_loads_or_is_reported() {
     assert_eq!(resources.problems().len(), causes.len());
     resources.problems().iter().zip(causes).for_each(|(problem, cause)| assert_has(problem, cause));
 }
+
+#[test]
+fn a_folder_of_the_hosts_comes_after_the_users() {
+    let files = [("home/skills/a", "user"), ("app/a", "host"), ("app/b", "host")];
+    let site = Site::with(&[("repo/app/x", "")]);
+    files
+        .iter()
+        .for_each(|(at, about)| site.put(&format!("{at}/SKILL.md"), skill(about).as_bytes()));
+    assert_eq!(
+        skills(&search(&site).skills_dir(site.root.join("app")).load()),
+        ["a=user", "b=host"]
+    );
+}

@@ -1,7 +1,8 @@
 //! Reads a session file, and tells a torn last line from other damage.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::path::Path;
 
 use bytes::Bytes;
@@ -13,8 +14,8 @@ use crate::private::unless_missing;
 use crate::store::Entry;
 
 const MAX_HEADER_BYTES: u64 = 1 << 20;
-/// A file is parsed on a thread for each this many bytes, as far as there are cores.
-const BYTES_A_THREAD: usize = 1 << 20;
+/// A file is read and parsed on a thread for each this many bytes, as far as there are cores.
+const BYTES_A_THREAD: u64 = 1 << 20;
 const BOM: &[u8] = "\u{feff}".as_bytes();
 const HEADER_START: &[u8] = br#"{"type":"session""#;
 
@@ -62,27 +63,18 @@ pub(super) fn session_id(path: &Path) -> Result<Option<String>, BoxError> {
 }
 
 pub(super) fn entries(path: &Path) -> Result<Vec<Entry>, BoxError> {
-    let all = Bytes::from(regular(path)?.map(std::fs::read).transpose()?.unwrap_or_default());
-    let mut body = &all[..];
-    if header(&mut body)?.is_none() {
+    if session_id(path)?.is_none() {
         return Ok(Vec::new());
     }
-    let last = memchr::memrchr(b'\n', body).map_or(0, |at| at + 1);
-    let mut rest = if is_torn(&body[last..]) { &body[..last] } else { body };
-
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let share = BYTES_A_THREAD.max(rest.len() / cores);
-    let mut parts = std::iter::from_fn(|| {
-        let end = rest.get(share..).and_then(|after| memchr::memchr(b'\n', after));
-        rest.split_off(..end.map_or(rest.len(), |at| share + at + 1))
-            .filter(|part| !part.is_empty())
-    });
+    let length = path.metadata()?.len();
+    let cores = std::thread::available_parallelism().map_or(1, usize::from) as u64;
+    let share = BYTES_A_THREAD.max(length.div_ceil(cores));
+    let part =
+        |number: u64| after_breaks_in(path, number * share..length.min((number + 1) * share));
     std::thread::scope(|scope| {
-        let own = parts.next().unwrap_or_default();
-        let others =
-            parts.map(|part| std::thread::Builder::new().spawn_scoped(scope, || parse(&all, part)));
-        let others = others.collect::<io::Result<Vec<_>>>()?;
-        let mut entries = parse(&all, own)?;
+        let spawn = |number| std::thread::Builder::new().spawn_scoped(scope, move || part(number));
+        let others = (1..length.div_ceil(share)).map(spawn).collect::<io::Result<Vec<_>>>()?;
+        let mut entries = part(0)?;
         for other in others {
             entries.extend(other.join().map_err(crate::error::panic_text)??);
         }
@@ -90,16 +82,34 @@ pub(super) fn entries(path: &Path) -> Result<Vec<Entry>, BoxError> {
     })
 }
 
-fn parse(all: &Bytes, part: &[u8]) -> Result<Vec<Entry>, String> {
-    let mut start = 0;
-    let ends = memchr::memchr_iter(b'\n', part).chain([part.len()]);
-    let lines = ends.map(|end| part[std::mem::replace(&mut start, end + 1)..end].trim_ascii());
-    let entry = |line: &[u8]| {
-        Entry::parse(all.slice_ref(line)).map_err(|error| {
-            let before = &all[..line.as_ptr().addr() - all.as_ptr().addr()];
-            let (number, why) = (memchr::memchr_iter(b'\n', before).count() + 1, error.to_string());
-            format!("line {number} is damaged: {:.200}", why.replace(" at line 1 ", " at "))
-        })
-    };
-    lines.filter(|line| !line.is_empty()).map(entry).collect()
+/// The entries whose lines follow a line break in this part of the file, which the header does not.
+fn after_breaks_in(path: &Path, part: Range<u64>) -> Result<Vec<Entry>, BoxError> {
+    let mut file = BufReader::new(File::open(path)?);
+    let start = file.seek(SeekFrom::Start(part.start))? + file.skip_until(b'\n')? as u64;
+    let Some(length) = part.end.checked_sub(start) else { return Ok(Vec::new()) };
+    let mut text = Vec::new();
+    text.try_reserve_exact(length.try_into()?)?;
+    file.by_ref().take(length).read_to_end(&mut text)?;
+    file.read_until(b'\n', &mut text)?;
+    let last = memchr::memrchr(b'\n', &text).map_or(0, |at| at + 1);
+    if is_torn(&text[last..]) {
+        text.truncate(last);
+    }
+    text.shrink_to_fit();
+
+    let (text, mut from, mut entries) = (Bytes::from(text), 0, Vec::new());
+    for end in memchr::memchr_iter(b'\n', &text).chain([text.len()]) {
+        let line = text[from..end].trim_ascii();
+        match (!line.is_empty()).then(|| Entry::parse(text.slice_ref(line))).transpose() {
+            Ok(entry) => entries.extend(entry),
+            Err(error) => {
+                file.rewind()?;
+                let number = file.take(start + from as u64).split(b'\n').count() + 1;
+                let why = error.to_string().replace(" at line 1 ", " at ");
+                return Err(format!("line {number} is damaged: {why:.200}").into());
+            }
+        }
+        from = end + 1;
+    }
+    Ok(entries)
 }

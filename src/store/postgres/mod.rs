@@ -12,6 +12,7 @@ use super::{Entry, Listing, Store, Writer, checked};
 use crate::error::{BoxError, Error, ErrorKind};
 
 /// Keeps conversations in two tables, `pi_agent_conversations` and `pi_agent_entries`.
+/// Feature `postgres`.
 ///
 /// A claim is a lease on the database's clock. It is renewed while it is held, and holds no
 /// connection. Once it has lapsed another replica may take it, and its writes are then refused.
