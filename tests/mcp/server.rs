@@ -79,7 +79,7 @@ impl ServerHandler for Fixture {
             "count" => {
                 for step in 1..=5 {
                     let notice = json!({ "progressToken": cx.meta.get_progress_token(), "progress": step, "total": 5 });
-                    cx.peer.notify_progress(from(notice)).await.unwrap();
+                    cx.peer.notify_progress(from(notice)).await.ok();
                     let pause = arguments["times"].as_u64().unwrap_or(0);
                     tokio::time::sleep(std::time::Duration::from_millis(pause)).await;
                 }
