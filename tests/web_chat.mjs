@@ -48,7 +48,7 @@ try {
   await page.goto(url.href);
   await status("ready");
   await say("Where should I go this weekend?");
-  await shows(/^Let me (\w+ )+$/);
+  await shows(/^Let me look( at)? $/);
   await shows("running…", 2);
   await page.reload();
   await shows("Lyon: <b>sunny</b>");

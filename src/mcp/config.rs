@@ -23,11 +23,11 @@ pub(super) fn parse(text: &str) -> Result<Vec<(String, Server)>, Error> {
     let file = super::jsonc::parse(text)?;
     let table = |at: &str| {
         let table = file.pointer(at).filter(|table| !is_entry(table))?.as_object()?;
-        // Other settings may stand beside the servers in these two.
-        let is_server =
-            |(_, entry): &(&String, &Value)| !["", "/mcp"].contains(&at) || is_entry(entry);
-        Some(table.iter().filter(is_server).collect::<Vec<_>>())
-            .filter(|all| !at.is_empty() || !all.is_empty())
+        // Beside a table of its own, an object has other settings too.
+        let is_inside = |other: &&str| other.strip_prefix(at).is_some_and(|it| it.starts_with('/'));
+        let is_mixed = TABLES.into_iter().filter(is_inside).any(|it| file.pointer(it).is_some());
+        let servers: Vec<_> = table.iter().filter(|(_, it)| !is_mixed || is_entry(it)).collect();
+        (!at.is_empty() || servers.iter().any(|(_, it)| is_entry(it))).then_some(servers)
     };
     let tables: Vec<_> = TABLES.into_iter().filter_map(table).collect();
     if tables.is_empty() {
@@ -50,14 +50,16 @@ pub(super) fn parse(text: &str) -> Result<Vec<(String, Server)>, Error> {
 }
 
 fn is_entry(it: &Value) -> bool {
-    let is_given = |key| it[key].is_string() || it[key].is_array();
+    let is_given = |key| it[key].is_string() || it[key].is_array() || it[key]["path"].is_string();
     ["command", "url", "httpUrl", "serverUrl"].into_iter().any(is_given)
 }
 
 /// Respells the forms that single clients have.
 fn in_our_words(entry: &Value) -> Value {
     let mut fields = entry.as_object().cloned().unwrap_or_default();
-    fields.retain(|key, value| value != "" && (key != "tools" || !value.is_object()));
+    fields.retain(|key, value| {
+        value != "" && (key != "tools" || value.is_array() || value.is_string())
+    });
     for key in ["tools", "includeTools", "excludeTools"] {
         if let Some(Value::String(names)) = fields.get(key).cloned() {
             fields[key] = names.split(',').map(str::trim).collect();

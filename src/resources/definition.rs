@@ -102,8 +102,8 @@ fn denied(document: &Document) -> Result<Vec<String>, BoxError> {
     Ok(denied)
 }
 
-/// A YAML list or map, or names apart by any punctuation. We cannot enforce `Bash(git:*)`, so such a
-/// name counts only if `with_narrowed`.
+/// A YAML list or map, or names apart by punctuation; `docs/read` is one name. We cannot enforce
+/// `Bash(git:*)`, so such a name counts only if `with_narrowed`.
 fn names(raw: &str, with_narrowed: bool) -> Vec<String> {
     let lines = raw.lines().filter_map(|line| line.split('#').next());
     let text =
@@ -116,7 +116,7 @@ fn names(raw: &str, with_narrowed: bool) -> Vec<String> {
             _ => Some(item),
         });
     let words =
-        items.flat_map(|item| item.split(|c: char| !c.is_alphanumeric() && !"_-*(".contains(c)));
+        items.flat_map(|item| item.split(|c: char| !c.is_alphanumeric() && !"_-*(./:".contains(c)));
     let words = words.map(|word| word.trim_start_matches('-'));
     let words = words.map(|word| if with_narrowed { word.trim_end_matches('(') } else { word });
     let words = words.filter(|word| !word.is_empty() && !word.ends_with('('));

@@ -94,12 +94,10 @@ impl Resources {
             Some(name) => {
                 Some(self.skills.iter().find(|skill| skill.name == name)?.invoke(arguments.trim()))
             }
-            None => Some(
-                self.templates
-                    .iter()
-                    .find(|it| it.name.eq_ignore_ascii_case(name))?
-                    .expand(arguments),
-            ),
+            None => {
+                let alike = self.templates.iter().filter(|it| it.name.eq_ignore_ascii_case(name));
+                Some(alike.min_by_key(|it| it.name != name)?.expand(arguments))
+            }
         }
     }
 

@@ -92,3 +92,17 @@ fn a_file_that_is_no_config_says_why() {
         "/no/such.json: No such file",
     );
 }
+
+#[test]
+fn a_bad_entry_is_reported_in_any_table() {
+    let servers =
+        json!({ "zed": { "command": { "path": "x" }, "tools": true }, "slip": { "comand": "x" } });
+    for file in
+        [json!({ "mcp": servers }), json!({ "mcp": { "inputs": [], "servers": servers } }), servers]
+    {
+        let mcp = Mcp::builder().config(&file.to_string()).unwrap().build();
+        let problems: Vec<_> = mcp.problems().collect();
+        assert_eq!(problems.len(), 1, "{file}");
+        assert_has(&problems[0], "`slip`");
+    }
+}

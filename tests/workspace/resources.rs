@@ -231,6 +231,8 @@ fn a_name_that_is_nearly_right_loads_or_is_reported() {
         ("home/skills/b/SKILL.md.txt", &skill("lost")),
         ("home/skills/c/SKILL.md", &skill("x\n  disable-model-invocation: true")),
         ("home/prompts/Fix.prompt.md", "Fix $1"),
+        ("home/prompts/GO.prompt.md", "Loud"),
+        ("home/prompts/go.md", "Quiet"),
         ("home/prompts/empty.md", ""),
         ("home/agents/rev.md", &agent("Asks <example>\nuser: so?\n</example>")),
         ("home/agents/rev copy.md", &agent("old")),
@@ -240,6 +242,7 @@ fn a_name_that_is_nearly_right_loads_or_is_reported() {
     assert_eq!(resources.context_files().last().unwrap().1, "Context");
     assert_eq!(skills(&resources), ["a=small"]);
     assert_eq!(resources.expand("/fix it").unwrap(), "Fix it");
+    assert_eq!(["/go", "/GO"].map(|it| resources.expand(it).unwrap()), ["Quiet", "Loud"]);
     assert_eq!(resources.definitions()[0].description, "Asks <example> user: so? </example>");
     let causes = ["`.txt`", "indented", "no text", "`.txt`", "has the name `rev`", "`.txt`"];
     assert_eq!(resources.problems().len(), causes.len());

@@ -218,6 +218,8 @@ fn a_definitions_tools_are_never_more_than_its_author_meant() {
         read("readonly: true").unwrap().denied_tools,
         ["write", "edit", "bash", "powershell"]
     );
+    let foreign = read("tools: [ci/bash, ci:bash, ci.bash]").unwrap();
+    assert_eq!(foreign.tools.unwrap(), ["ci/bash", "ci:bash", "ci.bash"]);
     for front in ["tools: All tools", "tools: inherit"] {
         assert_eq!(read(front).unwrap().tools, None);
     }
