@@ -41,9 +41,8 @@ impl Document {
         if !lines.next().is_some_and(is_fence) {
             return Ok(Self { fields: HashMap::new(), body: text });
         }
-        let mut ends = lines.clone().map(|line| is_fence(line) || line.trim_end() == "...");
-        let length =
-            ends.position(|is_end| is_end).ok_or("its front matter has no closing `---`")?;
+        let length = lines.clone().position(|line| is_fence(line) || line.trim_end() == "...");
+        let length = length.ok_or("its front matter has no closing `---`")?;
         let fields = fields(lines.by_ref().take(length))?;
         Ok(Self { fields, body: lines.skip(1).collect::<Vec<_>>().join("\n").trim().to_owned() })
     }
@@ -128,10 +127,9 @@ fn fields<'t>(lines: impl Iterator<Item = &'t str>) -> Result<HashMap<String, St
         let is_key =
             |key: &str| !key.starts_with('-') && !key.trim_end().contains([' ', '\t', '<']);
         match (line.split_once(':'), fields.last_mut()) {
-            (Some((key, value)), _) if is_key(key) && !in_example => {
+            (Some((key, value)), _) if (is_key(key) && !in_example) || is_spaced(key) => {
                 fields.push((plain(key), value.into()))
             }
-            (Some((key, value)), _) if is_spaced(key) => fields.push((plain(key), value.into())),
             (_, Some((_, value))) => value.extend(["\n", line]),
             (_, None) => return Err(format!("its front matter is invalid at `{line:.60}`").into()),
         }

@@ -66,12 +66,12 @@ impl<W: AsyncWrite + Unpin> Lines<W> {
 
     pub fn event(&mut self, event: &Event) -> io::Result<()> {
         match event {
-            Event::MessageUpdate { update, usage } => self.update(update, usage)?,
-            _ => self.push(event)?,
-        }
-        match event {
-            Event::MessageEnd { message: Message::Assistant(reply) } => self.retry(reply),
-            _ => Ok(()),
+            Event::MessageUpdate { update, usage } => self.update(update, usage),
+            Event::MessageEnd { message: Message::Assistant(reply) } => {
+                self.push(event)?;
+                self.retry(reply)
+            }
+            _ => self.push(event),
         }
     }
 

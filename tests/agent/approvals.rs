@@ -5,14 +5,19 @@ use crate::support::*;
 /// `pay a` needs an approval, `note a/1` depends on it, and `note b` does not.
 fn builder(log: &Log) -> AgentBuilder {
     let model = by_turn([steps([("pay", "a", 0), ("note", "a/1", 0), ("note", "b", 10)])]);
-    let policy =
-        before(
+    Agent::builder(model)
+        .tools([effect("pay", log), effect("note", log)])
+        .permissions(
             |call, _| if call.name == "pay" { Decision::ask("It costs.") } else { Decision::Allow },
-        );
-    let limit = before(|_, arguments| {
-        if arguments["key"] == "vault" { Decision::block("Never.") } else { Decision::Allow }
-    });
-    Agent::builder(model).tools([effect("pay", log), effect("note", log)]).hook(policy).hook(limit)
+        )
+        .permissions(|_, arguments| {
+            if arguments["key"] == "vault" { Decision::block("Never.") } else { Decision::Allow }
+        })
+}
+
+/// Has each call of this tool wait for an approval.
+fn ask_before(tool: &'static str) -> impl Fn(&ToolCall, &Value) -> Decision {
+    move |call, _| if call.name == tool { Decision::ask("?") } else { Decision::Allow }
 }
 
 async fn paused_in(store: &MemoryStore, log: &Log) -> (Approval, impl AsyncFn() -> Session) {
@@ -96,15 +101,11 @@ async fn a_verdict_is_bound_to_its_call_and_its_arguments() {
         "key",
     );
 
-    let rewrite = before(|call, _| {
-        if call.name == "pay" {
-            Decision::Rewrite(json!({ "key": "more" }))
-        } else {
-            Decision::Allow
-        }
+    let changed = builder(&log).permissions(|call, _| match &*call.name {
+        "pay" => Decision::Rewrite(json!({ "key": "more" })),
+        _ => Decision::Allow,
     });
-    let changed =
-        builder(&log).hook(rewrite).store(store.clone()).build().unwrap().open("c").await.unwrap();
+    let changed = changed.store(store.clone()).build().unwrap().open("c").await.unwrap();
     assert_eq!(
         changed.decide(&approval.id, Verdict::Approve).await.unwrap().reason,
         EndReason::Paused
@@ -137,7 +138,7 @@ async fn approvals_are_given_one_by_one_and_hold_back_what_is_ordered_after_them
         let open = async || {
             let agent = Agent::builder(by_turn([steps([("pay", "x", 0), ("pay", "y", 0)])]))
                 .tool(effect("pay", &log).read_only());
-            let agent = agent.hook(before(|_, _| Decision::ask("?"))).store(store.clone());
+            let agent = agent.permissions(|_, _| Decision::ask("?")).store(store.clone());
             if sequential { agent.sequential() } else { agent }
                 .build()
                 .unwrap()
@@ -196,11 +197,9 @@ async fn a_host_can_answer_live_while_other_calls_go_on() {
 async fn a_typed_run_pauses_and_goes_on() {
     let model =
         by_turn([steps([("pay", "a", 0)]), Reply::call("final_answer", json!({ "value": 7 }))]);
-    let ask =
-        before(|call, _| if call.name == "pay" { Decision::ask("?") } else { Decision::Allow });
     let session = Agent::builder(model)
         .tool(effect("pay", &Log::default()))
-        .hook(ask)
+        .permissions(ask_before("pay"))
         .build()
         .unwrap()
         .session();
@@ -223,9 +222,7 @@ async fn a_subagents_request_is_answered_live_or_denied() {
         let agent = Agent::builder(model)
             .tool(effect("pay", &Log::default()))
             .tool(subagent::Subagents::new().tool())
-            .hook(before(
-                |call, _| if call.name == "pay" { Decision::ask("?") } else { Decision::Allow },
-            ))
+            .permissions(ask_before("pay"))
             .approver(move |_, cx| {
                 std::future::ready(cx.get::<subagent::Parent>().and(verdict.clone()))
             });
@@ -237,10 +234,10 @@ async fn a_subagents_request_is_answered_live_or_denied() {
 async fn changed_arguments_that_a_hook_changes_again_need_a_new_approval() {
     let (store, log) = (MemoryStore::new(), Log::default());
     let open = async || {
-        let prefix = before(|_, it| {
+        let agent = builder(&log).permissions(|_, it| {
             Decision::Rewrite(json!({ "key": format!("prod/{}", it["key"].as_str().unwrap()) }))
         });
-        builder(&log).hook(prefix).store(store.clone()).build().unwrap().open("c").await.unwrap()
+        agent.store(store.clone()).build().unwrap().open("c").await.unwrap()
     };
     open().await.prompt("go").await.unwrap();
     for (shown, verdict) in [
@@ -290,11 +287,16 @@ async fn a_wish_to_end_the_run_outlasts_the_pause() {
         let last = |name| {
             tool_fn(name, "Ends", |(), _| async { Ok(ToolOutput::new("bye").terminating()) })
         };
-        let ask =
-            before(|call, _| if call.name == "b" { Decision::ask("?") } else { Decision::Allow });
         let agent = Agent::builder(by_turn([Reply::call("a", json!({})).and_call("b", json!({}))]))
             .tools(["a", "b"].map(last));
-        agent.hook(ask).store(store.clone()).build().unwrap().open("c").await.unwrap()
+        agent
+            .permissions(ask_before("b"))
+            .store(store.clone())
+            .build()
+            .unwrap()
+            .open("c")
+            .await
+            .unwrap()
     };
     open().await.prompt("go").await.unwrap();
     let session = open().await;

@@ -179,20 +179,20 @@ async fn context_added_before_a_run_reaches_the_model_and_the_transcript() {
 
 #[tokio::test(start_paused = true)]
 async fn rewritten_arguments_are_validated_and_shown_to_later_hooks() {
-    let rewrite = before(|_, arguments| match arguments["ms"].as_u64() {
+    let rewrite = |_: &ToolCall, arguments: &Value| match arguments["ms"].as_u64() {
         Some(1) => Decision::Rewrite(json!({ "ms": "7" })),
         Some(2) => Decision::Rewrite(json!({ "ms": "soon" })),
         _ => Decision::Rewrite(json!({ "ms": 999 })),
-    });
+    };
     let guard =
-        before(
-            |_, arguments| {
-                if arguments["ms"] == 999 { Decision::block("too long") } else { Decision::Allow }
-            },
-        );
+        Before(|_: &ToolCall, arguments: &Value| -> futures::future::BoxFuture<'static, _> {
+            let decision =
+                if arguments["ms"] == 999 { Decision::block("too long") } else { Decision::Allow };
+            Box::pin(async { decision })
+        });
     let agent = once(naps([1, 2, 3].map(|ms| ("nap", ms))))
         .tool(napper("nap"))
-        .hook(rewrite)
+        .permissions(rewrite)
         .hook(Arc::new(guard));
     let results = results(&agent.build().unwrap().prompt("go").await.unwrap().messages);
     assert_eq!(

@@ -116,12 +116,6 @@ where
     }
 }
 
-pub fn before(decide: impl Fn(&ToolCall, &Value) -> Decision + Send + Sync + 'static) -> impl Hook {
-    Before(move |call: &ToolCall, arguments: &Value| -> BoxFuture<'static, _> {
-        Box::pin(std::future::ready(decide(call, arguments)))
-    })
-}
-
 /// A store that takes a while over each write, and fails once it has made `room` of them.
 #[derive(Clone, Default)]
 pub struct Disk {

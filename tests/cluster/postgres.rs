@@ -209,8 +209,9 @@ async fn losing_the_database_at_any_moment_loses_nothing_that_was_shown() {
         while session.flush().await.is_err() || direct.claim(&id).await.map(drop).is_err() {
             tokio::time::sleep(Duration::from_millis(200)).await;
         }
-        assert_eq!(agent(direct.clone()).open(&id).await.unwrap().messages(), session.messages());
+        let in_memory = session.messages();
         let session = agent(direct.clone()).open(&id).await.unwrap();
+        assert_eq!(session.messages(), in_memory);
         let go_on = || match session.messages().last().map(Message::as_assistant) {
             None => session.prompt("go"),
             Some(Some(reply)) if reply.failed() => session.retry(),

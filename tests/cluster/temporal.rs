@@ -11,6 +11,19 @@ async fn client() -> Client {
     connect().await.unwrap()
 }
 
+/// The site, in a test's first process. Any other process is a worker.
+async fn starter() -> Option<Site> {
+    let site = Site::new().await;
+    if site.role.is_some() {
+        work(&site).await;
+    }
+    site.role.is_none().then_some(site)
+}
+
+fn stop() -> impl Tool {
+    tool_fn("stop", "Ends", |(), _| async { Ok(ToolOutput::new("bye").terminating()) })
+}
+
 struct Redact;
 
 #[async_trait]
@@ -48,7 +61,7 @@ async fn work(site: &Site) {
     let agent = Agent::builder(model)
         .retry(RetryPolicy::never())
         .hook(Redact)
-        .tool(tool_fn("stop", "Ends", |(), _| async { Ok(ToolOutput::new("bye").terminating()) }))
+        .tool(stop())
         .tool(site.tool("pay", Duration::from_millis(100)));
     let agents =
         Agents::new(agent.store(site.store().await.lease(LEASE * 2)).build().unwrap()).unwrap();
@@ -90,10 +103,7 @@ async fn messages(store: &PostgresStore, id: &str) -> Vec<Message> {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs PostgreSQL and Temporal"]
 async fn a_thousand_tasks_have_one_result_each_though_a_worker_is_killed() {
-    let site = Site::new().await;
-    if site.role.is_some() {
-        return work(&site).await;
-    }
+    let Some(site) = starter().await else { return };
     let batch = batch(&site, &(0..1000).map(|n| n.to_string()).collect::<Vec<_>>()).await;
     let workers = ["a", "b", "victim"].map(|role| site.start("a_thousand_tasks", role));
     let (totals, ()) = tokio::join!(totals(&site, batch.clone()), async {
@@ -139,10 +149,7 @@ async fn a_thousand_tasks_have_one_result_each_though_a_worker_is_killed() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs PostgreSQL and Temporal"]
 async fn only_errors_that_may_pass_are_retried_and_a_long_run_heartbeats() {
-    let site = Site::new().await;
-    if site.role.is_some() {
-        return work(&site).await;
-    }
+    let Some(site) = starter().await else { return };
     let (mut batch, _worker) =
         (batch(&site, &["refused", "flaky", "long"]).await, site.start("only_errors_that", "a"));
     batch.count += 1;
@@ -160,10 +167,7 @@ async fn only_errors_that_may_pass_are_retried_and_a_long_run_heartbeats() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs PostgreSQL and Temporal"]
 async fn cancelling_the_workflow_aborts_its_runs() {
-    let site = Site::new().await;
-    if site.role.is_some() {
-        return work(&site).await;
-    }
+    let Some(site) = starter().await else { return };
     let (mut batch, _worker) =
         (batch(&site, &["endless"; 3]).await, site.start("cancelling_the_workflow", "a"));
     batch.concurrency = 2;
@@ -193,10 +197,7 @@ async fn cancelling_the_workflow_aborts_its_runs() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs PostgreSQL and Temporal"]
 async fn hooks_see_the_prompt_and_no_ending_is_asked_about_again() {
-    let site = Site::new().await;
-    if site.role.is_some() {
-        return work(&site).await;
-    }
+    let Some(site) = starter().await else { return };
     let (store, _worker) = (site.store().await, site.start("hooks_see_the_prompt", "a"));
     for _ in 0..2 {
         let totals = totals(&site, batch(&site, &["hunter2", "spam", "stop", "wordy"]).await).await;
@@ -215,15 +216,12 @@ async fn hooks_see_the_prompt_and_no_ending_is_asked_about_again() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs PostgreSQL and Temporal"]
 async fn one_attempt_waits_out_a_lease_honours_a_stored_stop_and_quotes_nothing() {
-    let site = Site::new().await;
-    if site.role.is_some() {
-        return work(&site).await;
-    }
+    let Some(site) = starter().await else { return };
     let (store, mut batch) = (site.store().await, batch(&site, &["7", "stop", "a secret"]).await);
     // As dead workers leave them: a lease that nobody gives back, and a stop without its note.
     drop(store.clone().lease(LEASE * 3).claim("task-0").await.unwrap());
-    let stop = tool_fn("stop", "Ends", |(), _| async { Ok(ToolOutput::new("bye").terminating()) });
-    let agent = Agent::builder(ScriptedProvider::new([Reply::call("stop", json!({}))])).tool(stop);
+    let agent =
+        Agent::builder(ScriptedProvider::new([Reply::call("stop", json!({}))])).tool(stop());
     agent.store(store).build().unwrap().open("task-1").await.unwrap().prompt("stop").await.unwrap();
 
     batch.max_attempts = 1;
