@@ -52,6 +52,12 @@ pub enum ErrorKind {
     Aborted,
     /// The run had more to do after its last permitted turn.
     TurnLimit,
+    /// The output limit cut the answer. The run's outcome has what there is of it.
+    Truncated,
+    /// The model's reply was empty, only thinking, or a tool call written as text, twice in a row.
+    NoAnswer,
+    /// The model kept repeating calls that gave nothing new, or the output limit kept cutting them.
+    Stuck,
     /// The model gave no valid typed output, even after the repair turns.
     InvalidOutput,
     /// A typed run has no answer yet, because it waits for an approval.
@@ -77,6 +83,7 @@ struct Details {
     message: String,
     status: Option<u16>,
     retry_after: Option<Duration>,
+    request_id: Option<String>,
     transient: bool,
     cause: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
@@ -90,6 +97,7 @@ impl Error {
             message: message.into(),
             status: None,
             retry_after: None,
+            request_id: None,
             transient: matches!(kind, RateLimited | Unavailable | Network | Timeout),
             cause: None,
         }))
@@ -109,6 +117,17 @@ impl Error {
 
     pub(crate) fn with_wait(self, wait: Option<Duration>) -> Self {
         self.edit(|details| details.retry_after = wait)
+    }
+
+    /// Records the server's id for the request, and adds it to the message.
+    #[must_use]
+    pub fn with_request_id(self, id: &str) -> Self {
+        self.with_note(format_args!("request id {id}"))
+            .edit(|details| details.request_id = Some(id.into()))
+    }
+
+    pub(crate) fn with_kind(self, kind: ErrorKind) -> Self {
+        self.edit(|details| details.kind = kind)
     }
 
     /// Overrides whether another attempt may succeed.
@@ -142,6 +161,11 @@ impl Error {
         self.0.retry_after
     }
 
+    /// The server's id for the request, which the vendor's support asks for.
+    pub fn request_id(&self) -> Option<&str> {
+        self.0.request_id.as_deref()
+    }
+
     /// Whether the same request may succeed later.
     pub fn is_transient(&self) -> bool {
         self.0.transient
@@ -170,6 +194,10 @@ impl Error {
 
     pub(crate) fn cut_short() -> Self {
         Self::new(ErrorKind::Network, "the reply ended before the model had finished")
+    }
+
+    pub(crate) fn window_filled() -> Self {
+        Self::new(ErrorKind::ContextOverflow, "the reply was cut where the context window ends")
     }
 
     pub(crate) fn with_note(self, note: impl fmt::Display) -> Self {

@@ -63,6 +63,8 @@ struct Log {
     state: Snapshot,
     /// Whether a hook may have changed the transcript without a message's events.
     is_stale: bool,
+    /// Whether the transcript changes if the reply under way is accepted.
+    is_recovering: bool,
 }
 
 impl Feed {
@@ -80,6 +82,7 @@ impl Feed {
             last: now_ms() * 1000,
             state: Snapshot::default(),
             is_stale: false,
+            is_recovering: false,
         };
         Self { session: Arc::new(session.clone()), log: watch::Sender::new(log) }
     }
@@ -151,13 +154,18 @@ impl Log {
     fn push(&mut self, event: Event, session: &Session) {
         let state = &mut self.state;
         self.is_stale |= matches!(event, Event::AgentStart | Event::Custom(_));
+        self.is_recovering |= matches!(event, Event::Recovery { .. });
+        if let Event::MessageEnd { message: Message::Assistant(reply) } = &event
+            && !reply.failed()
+        {
+            self.is_stale |= std::mem::take(&mut self.is_recovering);
+        }
         if matches!(event, Event::MessageStart { .. } | Event::ToolExecutionStart { .. })
             && std::mem::take(&mut self.is_stale)
         {
             state.messages = session.messages();
             if let Event::MessageStart { message } = &event
-                && let Some(at) =
-                    state.messages.iter().rposition(|it| it.identity() == message.identity())
+                && let Some(at) = state.messages.iter().rposition(|it| it.is(message))
             {
                 state.messages.truncate(at);
             }

@@ -69,7 +69,7 @@ pub use agent::{
 };
 pub use compaction::{Compacted, Compaction};
 pub use error::{BoxError, Error, ErrorKind};
-pub use event::{EndReason, Event, Update};
+pub use event::{EndReason, Event, RecoveryStep, Update};
 #[doc(no_inline)]
 pub use executor::fan_out;
 #[doc(no_inline)]
@@ -107,6 +107,8 @@ mod guides {
         tools: "../docs/tools.md",
         hooks: "../docs/hooks.md",
         providers: "../docs/providers.md",
+        models: "../docs/models.md",
+        recovery: "../docs/recovery.md",
         testing: "../docs/testing.md",
         workspace: "../docs/workspace.md",
         resources: "../docs/resources.md",

@@ -89,12 +89,13 @@ fn the_binary_completes_a_tool_round_in_each_format() {
 #[cfg(feature = "http")]
 #[tokio::test]
 #[ignore = "needs a model server; run tests/outside.sh"]
-async fn compaction_rescues_a_real_overflow() {
+async fn a_real_overflow_is_outlived_with_and_without_a_summary() {
     use pi_agent::message::{AssistantMessage, Block, StopReason};
-    use pi_agent::{Agent, Compaction, Endpoint, ErrorKind, Message};
+    use pi_agent::{Agent, Compaction, Endpoint, Message};
 
-    let agent =
-        Agent::builder(Endpoint::openai_compatible(&(server() + "/v1"), "smollm2")).max_tokens(40);
+    let agent = || {
+        Agent::builder(Endpoint::openai_compatible(&(server() + "/v1"), "smollm2")).max_tokens(40)
+    };
     let history = (1..=40).flat_map(|day| {
         let said = format!(
             "Day {day} of my walk along the coast: I covered {} kilometres, ate lunch by the sea, talked with a \
@@ -108,8 +109,74 @@ async fn compaction_rescues_a_real_overflow() {
         session.append(history.clone()).unwrap();
         (session.prompt("What is the capital of France?").await, session.messages())
     };
-    assert_eq!(ask(agent.clone()).await.0.unwrap_err().kind(), ErrorKind::ContextOverflow);
-    let (outcome, messages) = ask(agent.hook(Compaction::new())).await;
-    let answer = outcome.unwrap().text();
-    assert!(answer.contains("Paris") && messages[0].text().contains("<summary>"), "{answer}");
+    for (agent, is_summarised) in [(agent(), false), (agent().hook(Compaction::new()), true)] {
+        let (outcome, messages) = ask(agent).await;
+        assert!(outcome.unwrap().text().contains("Paris"));
+        let in_place_of_the_oldest = messages[0].as_summary().unwrap();
+        assert_eq!(!in_place_of_the_oldest.contains("were left out"), is_summarised);
+    }
+}
+
+#[cfg(feature = "cli")]
+#[test]
+#[ignore = "needs a model server; run tests/outside.sh"]
+fn the_binary_finishes_a_long_task_in_a_small_window_with_an_image_in_its_history() {
+    use std::io::{BufRead, BufReader, Write};
+    use std::process::Stdio;
+
+    use serde_json::{Value, json};
+
+    const DOT: &str = "R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7";
+    let folder = tempfile::tempdir().unwrap();
+    let mut child = Command::new(env!("CARGO_BIN_EXE_pi-agent"))
+        .args(["--provider", "llama.cpp", "--model", "smollm2", "--base-url", &(server() + "/v1")])
+        .args([
+            "--mode",
+            "rpc",
+            "--tools",
+            "read",
+            "--system-prompt",
+            "",
+            "--context-window",
+            "1200",
+        ])
+        .current_dir(&folder)
+        .env_clear()
+        .env("HOME", folder.path())
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let mut commands = child.stdin.take().unwrap();
+    let days = 1..=6;
+    for day in days.clone() {
+        let notes = format!("On day {day} it was {} degrees and sunny. ", 10 + day);
+        let walk =
+            "We walked along the coast, ate lunch by the sea and slept at a small inn. ".repeat(3);
+        std::fs::write(folder.path().join(format!("day{day}.txt")), notes + &walk).unwrap();
+        let mut command =
+            json!({ "type": "follow_up", "message": format!("Read the file day{day}.txt") });
+        if day == 1 {
+            command["type"] = json!("prompt");
+            command["images"] = json!([{ "type": "image", "mimeType": "image/gif", "data": DOT }]);
+        }
+        writeln!(commands, "{command}").unwrap();
+    }
+    let lines = BufReader::new(child.stdout.take().unwrap()).lines();
+    let events = lines.map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
+    let events: Vec<_> = events.take_while(|event| event["type"] != "agent_settled").collect();
+    drop(commands);
+    child.wait().unwrap();
+
+    let of_type = |kind: &'static str| events.iter().filter(move |event| event["type"] == kind);
+    assert!(of_type("auto_retry_start").any(|it| it["errorMessage"].to_string().contains("image")));
+    let compactions = of_type("compaction_end").filter(|event| event["result"].is_object()).count();
+    assert!(compactions >= 2, "{:?}", of_type("compaction_end").collect::<Vec<_>>());
+    assert_eq!(
+        of_type("tool_execution_end").filter(|it| it["isError"] == false).count(),
+        days.count()
+    );
+    let last = &of_type("turn_end").next_back().unwrap()["message"];
+    assert_eq!(last["stopReason"], "stop", "{last}");
+    assert!(last["content"].to_string().contains("16 degrees"), "{last}");
 }

@@ -1,6 +1,7 @@
 //! pi-agent's driver for the race in `../race/`, whose README has the contract.
 //!
-//! It uses the public API with every default on. Only the turn limit is raised.
+//! It uses the public API with every default on. Only the limits on turns and on repeated calls are
+//! raised, because the workloads repeat one call hundreds of times.
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
@@ -117,7 +118,8 @@ async fn main() -> Result<(), BoxError> {
     for _ in 0..flag("--agents")?.parse::<usize>()? {
         let agent =
             Agent::builder(endpoint.clone()).system("You are a coding agent.").tools(tools.clone());
-        tasks.push(tokio::spawn(count(agent.max_turns(usize::MAX).build()?)));
+        tasks
+            .push(tokio::spawn(count(agent.max_turns(usize::MAX).max_repeats(1_000_000).build()?)));
     }
     let mut sum = Totals::default();
     for task in tasks {

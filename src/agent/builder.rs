@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use serde_json::Value;
@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::approval::Approver;
 use super::hook::Permissions;
 use super::open::OpenSessions;
+use super::overlong::PAGER;
 use super::{Agent, Approval, Decision, Hook, QueueMode, Verdict};
 use crate::error::Error;
 use crate::executor::{DEFAULT_GRACE, DEFAULT_LIMIT};
@@ -30,6 +31,7 @@ pub(super) struct Config {
     /// Derived from `tools` by `build`, like `by_name`.
     pub specs: Arc<[ToolSpec]>,
     pub by_name: HashMap<String, usize>,
+    pub specs_with_pager: OnceLock<Arc<[ToolSpec]>>,
     pub hooks: Vec<Arc<dyn Hook>>,
     pub approver: Option<Arc<Approver>>,
     pub never_pauses: bool,
@@ -45,6 +47,10 @@ pub(super) struct Config {
     pub max_message_bytes: usize,
     pub max_unread_updates: usize,
     pub max_output_repairs: usize,
+    pub max_result_bytes: usize,
+    pub max_repeats: usize,
+    pub max_cut_calls: usize,
+    pub requires_answer: bool,
     pub tool_timeout: Duration,
     pub abort_grace: Duration,
     pub trace_content: bool,
@@ -59,7 +65,31 @@ pub(super) struct Registered {
     pub timeout: Option<Duration>,
 }
 
+impl Registered {
+    pub fn new(tool: impl Tool) -> Self {
+        Self {
+            spec: tool.spec(),
+            mode: tool.execution_mode(),
+            timeout: tool.timeout(),
+            tool: Arc::new(tool),
+        }
+    }
+}
+
 impl Config {
+    /// Whether it has the workspace's `read`, which can open the file of a cut result.
+    pub fn reads_files(&self) -> bool {
+        self.tool("read").is_some_and(|read| read.tool.folders().is_some())
+    }
+
+    /// The tools on offer once a result has been cut that no file can show.
+    pub fn specs_with_pager(&self) -> Arc<[ToolSpec]> {
+        let pager = self.tool(PAGER.spec.name()).is_none().then_some(&PAGER.spec);
+        self.specs_with_pager
+            .get_or_init(|| self.specs.iter().chain(pager).cloned().collect())
+            .clone()
+    }
+
     pub fn tool(&self, name: &str) -> Option<&Registered> {
         self.by_name.get(name).map(|&index| &self.tools[index])
     }
@@ -80,6 +110,7 @@ impl AgentBuilder {
             tools: Vec::new(),
             specs: Arc::default(),
             by_name: HashMap::new(),
+            specs_with_pager: OnceLock::new(),
             hooks: Vec::new(),
             approver: None,
             never_pauses: false,
@@ -94,6 +125,10 @@ impl AgentBuilder {
             max_message_bytes: DEFAULT_MAX_MESSAGE_BYTES,
             max_unread_updates: 1024,
             max_output_repairs: 2,
+            max_result_bytes: 200_000,
+            max_repeats: 20,
+            max_cut_calls: 5,
+            requires_answer: true,
             tool_timeout: Duration::from_secs(600),
             abort_grace: DEFAULT_GRACE,
             trace_content: false,
@@ -107,8 +142,7 @@ impl AgentBuilder {
 
     /// Adds a tool.
     pub fn tool(mut self, tool: impl Tool) -> Self {
-        let (spec, mode, timeout) = (tool.spec(), tool.execution_mode(), tool.timeout());
-        self.0.tools.push(Registered { tool: Arc::new(tool), spec, mode, timeout });
+        self.0.tools.push(Registered::new(tool));
         self
     }
 
@@ -154,7 +188,7 @@ impl AgentBuilder {
         Self(Config { store: Some(Arc::new(store)), ..self.0 })
     }
 
-    /// Sets how hard the model thinks. Off by default.
+    /// Sets how hard the model thinks. Without a level, the model does what it does by default.
     pub fn thinking(mut self, level: Thinking) -> Self {
         self.0.options.thinking = level;
         self
@@ -166,7 +200,8 @@ impl AgentBuilder {
         self
     }
 
-    /// Limits the tokens of each answer. A thinking budget comes on top.
+    /// Limits the tokens of each answer. The budget of a [thinking level](Self::thinking) comes on top.
+    /// A model that thinks although no level is set takes its thinking from this limit.
     pub fn max_tokens(mut self, tokens: u32) -> Self {
         self.0.options.max_tokens = Some(tokens);
         self
@@ -219,6 +254,39 @@ impl AgentBuilder {
         Self(Config { max_message_bytes, ..self.0 })
     }
 
+    /// Limits the text of a result that the model is shown. 200,000 bytes by default, and at most about
+    /// a quarter of the model's window.
+    ///
+    /// A longer result is cut, and keeps its [whole text](crate::message::ToolResultMessage::uncut). The
+    /// model can page through that: in a file if it has the workspace's `read`, and otherwise with the
+    /// tool `read_cut_result`, which is offered from the first cut on.
+    pub fn max_result_bytes(self, max_result_bytes: usize) -> Self {
+        Self(Config { max_result_bytes, ..self.0 })
+    }
+
+    /// Limits the turns in a row that only repeat recent calls and get the same results. 20 by default.
+    ///
+    /// The model is told after a quarter of them, and after all the run fails with
+    /// [`ErrorKind::Stuck`](crate::ErrorKind::Stuck). `usize::MAX` turns the check off.
+    pub fn max_repeats(self, max_repeats: usize) -> Self {
+        Self(Config { max_repeats, ..self.0 })
+    }
+
+    /// Limits the replies in a row whose calls the output limit cuts. After 5 by default, the run fails
+    /// with [`ErrorKind::Stuck`](crate::ErrorKind::Stuck).
+    pub fn max_cut_calls(self, max_cut_calls: usize) -> Self {
+        Self(Config { max_cut_calls, ..self.0 })
+    }
+
+    /// Sets whether a run must end with an answer, which it must by default.
+    ///
+    /// A reply is no answer if it is empty, only thinking, or a tool call written as text. The model is
+    /// then asked once more, and after a second such reply the run fails with
+    /// [`ErrorKind::NoAnswer`](crate::ErrorKind::NoAnswer).
+    pub fn require_answer(self, requires_answer: bool) -> Self {
+        Self(Config { requires_answer, ..self.0 })
+    }
+
     /// Limits the progress updates that one call keeps for a slow reader. 1,024 by default.
     pub fn max_unread_updates(self, max_unread_updates: usize) -> Self {
         Self(Config { max_unread_updates, ..self.0 })
@@ -262,6 +330,7 @@ impl AgentBuilder {
         }
         config.open = Arc::default();
         config.by_name.clear();
+        config.specs_with_pager = OnceLock::new();
         for (index, Registered { spec, .. }) in config.tools.iter().enumerate() {
             spec.check()?;
             if config.by_name.insert(spec.name().to_owned(), index).is_some() {

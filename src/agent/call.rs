@@ -1,6 +1,7 @@
 //! One tool call's task: the tool, and the hooks after it.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -8,8 +9,9 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use super::driver::Scope;
+use super::overlong::{Cutter, PAGER};
 use super::preflight::Cleared;
-use super::telemetry;
+use super::{Session, telemetry};
 use crate::executor::{Job, JobError, Ticket};
 use crate::message::{Content, ToolCall, ToolResultMessage, millis};
 use crate::tool::{Progress, ToolContext, ToolOutput};
@@ -23,7 +25,7 @@ pub(super) struct Answer {
 
 impl Answer {
     pub fn new(call: &ToolCall, output: ToolOutput, ran_for: Option<Duration>) -> Self {
-        let ToolOutput { content, details, is_error, terminate, usage } = output;
+        let ToolOutput { content, details, is_error, terminate, usage, .. } = output;
         let duration_ms = ran_for.map(millis);
         let message = ToolResultMessage {
             details,
@@ -33,6 +35,20 @@ impl Answer {
             ..ToolResultMessage::new(call, content)
         };
         Self { message: Arc::new(message), terminate }
+    }
+
+    /// Cuts a text of more than `limit` bytes.
+    async fn limited(self, limit: usize, scope: &Scope) -> Result<Self, JobError> {
+        if self.message.text_bytes() <= limit || self.message.tool_name == PAGER.spec.name() {
+            return Ok(self);
+        }
+        let Some(session) = scope.cx.get::<Session>() else { return Ok(self) };
+        let cutter = Cutter::new(&session, scope.config());
+        let cut = tokio::task::spawn_blocking(move || cutter.cut(&self.message, limit)).await;
+        Ok(Self {
+            message: cut.map_err(|_| JobError::Cancelled)?.into(),
+            terminate: self.terminate,
+        })
     }
 }
 
@@ -69,11 +85,12 @@ impl Launch {
         let Cleared { tool, arguments, inner, read_only, changed, .. } = cleared;
         let Self { scope, call, position, progress, confirmed } = self;
         let (config, mut began) = (scope.config(), None);
+        let max_result_bytes = scope.max_result_bytes.load(Relaxed);
         let ran = ticket.run(|cancel| {
             let (_, span) = began.insert((Instant::now(), telemetry::tool_span(&scope, &call)));
             let run = scope.cx.with_cancellation(cancel);
             let (call, inner, progress) = (call.clone(), inner.clone(), progress.clone());
-            let cx = ToolContext { run, call, inner, progress, position };
+            let cx = ToolContext { run, call, inner, progress, position, max_result_bytes };
             let (scope, tool) = (&scope, &tool);
             let ran = async move {
                 if let Some(journal) = &scope.journal {
@@ -133,6 +150,7 @@ impl Launch {
             output = ToolOutput { content: vec![Content::text(refusal)], is_error: true, ..output };
         }
         telemetry::record_tool(&span, config, &output, error.as_ref());
-        Ok(Answer::new(&call, output, Some(ran_for)))
+        let limit = max_result_bytes.min(output.max_bytes.unwrap_or(usize::MAX));
+        Answer::new(&call, output, Some(ran_for)).limited(limit, &scope).await
     }
 }

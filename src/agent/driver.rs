@@ -1,5 +1,6 @@
 //! The state of a run in progress. Whenever it is dropped, it leaves the session valid and free.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use tokio::time::Instant;
@@ -7,18 +8,21 @@ use tokio_util::sync::CancellationToken;
 use tracing::Span;
 
 use super::batch::Batch;
-use super::builder::Config;
+use super::builder::{Config, Registered};
 use super::hook::guarded;
 use super::intake::Start;
 use super::journal::Journal;
 use super::ledger::Step;
+use super::overlong::PAGER;
 use super::queues::Lane;
+use super::recovery::Recovery;
 use super::run::Outbox;
+use super::watchdog::Watchdog;
 use super::{Agent, HookResult, Next, Outcome, RunError, Session, Turn, telemetry};
 use crate::error::{Error, ErrorKind};
 use crate::event::Event;
-use crate::message::{Content, Message, StopReason};
-use crate::provider::Assembler;
+use crate::message::{BYTES_PER_TOKEN, Content, Message, StopReason};
+use crate::provider::{Assembler, Model};
 use crate::tool::{Context, Emitter};
 
 /// What the loop shares with the tasks of its calls.
@@ -28,6 +32,8 @@ pub(super) struct Scope {
     pub cx: Context,
     pub span: Span,
     pub journal: Option<Arc<Journal>>,
+    /// The most text in a result, which depends on the model that was last asked.
+    pub max_result_bytes: AtomicUsize,
     store_failure: OnceLock<Error>,
     abort_seen: OnceLock<Instant>,
 }
@@ -35,6 +41,14 @@ pub(super) struct Scope {
 impl Scope {
     pub fn config(&self) -> &Config {
         &self.agent.0
+    }
+
+    /// One of the agent's tools, or the pager if it is on offer.
+    pub fn tool(&self, name: &str) -> Option<&Registered> {
+        self.config().tool(name).or_else(|| {
+            let cuts = self.cx.get::<Session>()?.state().history.cuts;
+            (cuts.need_the_pager(self.config()) && name == PAGER.spec.name()).then(|| &*PAGER)
+        })
     }
 
     pub fn abort(&self) -> &CancellationToken {
@@ -82,6 +96,11 @@ pub(super) struct Driver {
     /// The reply that is streaming.
     pub reply: Option<Assembler>,
     pub batch: Option<Batch>,
+    /// There is one from a refusal until a reply has been accepted.
+    pub recovery: Option<Box<Recovery>>,
+    pub watchdog: Watchdog,
+    /// See [`RunSetup::context_window`](super::RunSetup::context_window).
+    pub hooks_window: Option<u64>,
     /// Ends the run once the current turn has wound up.
     pub failure: Option<Error>,
     /// Whether the last write succeeded.
@@ -115,6 +134,7 @@ impl Driver {
                 cx,
                 span,
                 journal,
+                max_result_bytes: agent.0.max_result_bytes.into(),
                 store_failure: OnceLock::new(),
                 abort_seen,
             }),
@@ -126,6 +146,9 @@ impl Driver {
             borrowed,
             reply: None,
             batch: None,
+            recovery: None,
+            watchdog: Watchdog::default(),
+            hooks_window: None,
             failure: None,
             is_stored: true,
             ended: false,
@@ -220,12 +243,69 @@ impl Driver {
         self.emit(event)
     }
 
+    /// The window that requests are made to fit.
+    pub fn window(&self, model: &Model) -> Option<u64> {
+        self.hooks_window.into_iter().chain(model.facts.context_window).min()
+    }
+
+    /// No one result may take more than a quarter of the window.
+    pub fn limit_results(&self, model: &Model) {
+        let tokens = self.window(model).and_then(|window| usize::try_from(window / 4).ok());
+        let bytes = tokens.unwrap_or(usize::MAX).saturating_mul(BYTES_PER_TOKEN);
+        self.scope.max_result_bytes.store(bytes.min(self.scope.config().max_result_bytes), Relaxed);
+    }
+
     /// Why the run must not start anything new, if it must not.
     pub fn interruption(&self) -> Option<Error> {
         self.failure.clone().or_else(|| self.scope.abort().is_cancelled().then(Error::aborted))
     }
 
-    pub async fn finish_turn(&mut self, turn: &Turn<'_>) -> Next {
+    /// Decides what follows a turn: the hooks first, and then the loop's own checks. `terminate` says
+    /// that every result asked to end the run.
+    pub async fn finish_turn(&mut self, turn: &Turn<'_>, terminate: bool) -> Next {
+        let mut next = self.ask_hooks_about(turn).await;
+        if next != Next::End && !terminate && !self.scope.abort().is_cancelled() {
+            next = self.check_turn(turn, next);
+        }
+        if next == Next::Retry && turn.message.failed() && !self.scope.abort().is_cancelled() {
+            self.failure = None;
+        }
+        if !self.scope.config().hooks.is_empty() {
+            self.store().await;
+        }
+        // A mock that never waits must not keep other tasks, and their aborts, from running.
+        tokio::task::coop::consume_budget().await;
+        next
+    }
+
+    fn check_turn(&mut self, turn: &Turn<'_>, next: Next) -> Next {
+        if let Some(error) = turn.error {
+            let may_mend = turn.message.failed() && next != Next::Retry;
+            return if may_mend && self.leave_out_oldest(error) { Next::Retry } else { next };
+        }
+        let config = self.scope.config();
+        let reminder = if !turn.tool_results.is_empty() {
+            self.watchdog.after_calls(turn, config)
+        } else if next == Next::AsUsual {
+            Ok(self.watchdog.after_answer(turn.message, config))
+        } else {
+            self.watchdog.reset();
+            Ok(None)
+        };
+        match (reminder, next) {
+            (Ok(Some(reminder)), Next::Continue(more)) => {
+                Next::Continue([more, vec![reminder]].concat())
+            }
+            (Ok(Some(reminder)), _) => Next::Continue(vec![reminder]),
+            (Ok(None), next) => next,
+            (Err(error), next) => {
+                self.failure = Some(error);
+                next
+            }
+        }
+    }
+
+    async fn ask_hooks_about(&mut self, turn: &Turn<'_>) -> Next {
         let (scope, mut next) = (&self.scope, Next::AsUsual);
         for hook in &scope.config().hooks {
             next = match (next, scope.guard("finish_turn", hook.finish_turn(turn, &scope.cx)).await)
@@ -242,14 +322,6 @@ impl Driver {
                 (Next::AsUsual, Ok(next)) | (next, Ok(Next::AsUsual)) => next,
             };
         }
-        if next == Next::Retry && turn.message.failed() && !scope.abort().is_cancelled() {
-            self.failure = None;
-        }
-        if !scope.config().hooks.is_empty() {
-            self.store().await;
-        }
-        // A mock that never waits must not keep other tasks, and their aborts, from running.
-        tokio::task::coop::consume_budget().await;
         next
     }
 

@@ -97,6 +97,8 @@ pub struct RunSetup {
     pub system: String,
     /// The messages that open the run and join the transcript.
     pub messages: Vec<Message>,
+    /// A window in tokens that this run's results are cut to fit, if it is below the model's own.
+    pub context_window: Option<u64>,
 }
 
 /// Whether a call may run.

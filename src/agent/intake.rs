@@ -126,18 +126,31 @@ impl Driver {
             return Ok(Opening::Consumed);
         }
         let mut messages = messages.unwrap_or_default();
+        let lane = self.borrowed.as_ref().map(|(lane, _)| *lane);
+        let is_prompt = !messages.is_empty() && !matches!(lane, Some(Lane::Notice));
         let scope = &self.scope;
         if !scope.config().hooks.is_empty() {
-            let mut setup = RunSetup { system: self.system.to_string(), messages };
+            // From here on, a summary may replace the prompt before this one.
+            if is_prompt {
+                self.session.state().history.begin_prompt(&messages);
+            }
+            let mut setup =
+                RunSetup { system: self.system.to_string(), messages, context_window: None };
             for hook in &scope.config().hooks {
                 scope.guard("before_run", hook.before_run(&mut setup, &scope.cx)).await?;
             }
-            (self.system, messages) = (setup.system.into(), setup.messages);
+            self.system = setup.system.into();
+            self.hooks_window = setup.context_window;
+            messages = setup.messages;
+        }
+        if is_prompt {
+            self.session.state().history.begin_prompt(&messages);
         }
         self.borrowed = None;
         let open = self.session.state().history.open.take();
         match open {
             Some(open) if open.is_ours && goes_on => {
+                self.limit_results(&self.session.model());
                 self.batch = Some(Batch::reopen(&self.scope, &self.session, open));
                 return Ok(Opening::Reopened);
             }
@@ -158,7 +171,15 @@ impl Driver {
         match self.interruption().map_or(borrowed, Err) {
             Ok(messages) => {
                 let any = !messages.is_empty();
-                self.borrowed = None;
+                if let Some((lane, _)) = self.borrowed.take() {
+                    self.watchdog.reset();
+                    let history = &mut self.session.state().history;
+                    match lane {
+                        Lane::Redirect | Lane::Steering => history.extend_prompt(&messages),
+                        Lane::FollowUp => history.begin_prompt(&messages),
+                        Lane::Notice => {}
+                    }
+                }
                 self.record(messages);
                 any
             }

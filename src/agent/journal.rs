@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use serde::Serialize;
+use serde_json::{Value, json};
 
 use super::ledger::Step;
 use crate::error::{BoxError, Error, ErrorKind};
@@ -76,6 +77,11 @@ impl Journal {
 
     pub fn note(&self, kind: &'static str, fields: impl Serialize) -> Arc<str> {
         lock(&self.log).add(kind, fields, None)
+    }
+
+    /// Gives the message of an earlier entry other content, or with null hides it.
+    pub fn edit(&self, target: &str, replacement: Value) {
+        self.note("context_edit", json!({ "targetId": target, "replacement": replacement }));
     }
 
     pub fn step(&self, step: Step) {

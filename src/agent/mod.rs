@@ -17,14 +17,17 @@ mod lifecycle;
 mod notices;
 mod open;
 mod outcome;
+mod overlong;
 mod preflight;
 mod queues;
+mod recovery;
 mod reply;
 mod run;
 mod stored;
 mod telemetry;
 mod turns;
 mod typed;
+mod watchdog;
 
 use std::fmt;
 use std::sync::Arc;

@@ -53,6 +53,7 @@ impl RunError {
         let reason = match error.kind() {
             ErrorKind::Aborted => EndReason::Aborted,
             ErrorKind::Paused => EndReason::Paused,
+            ErrorKind::Truncated => EndReason::Truncated,
             ErrorKind::TurnLimit => EndReason::TurnLimit,
             _ => EndReason::Failed,
         };

@@ -36,7 +36,7 @@ pub(super) struct Cleared {
 
 /// Whether a call's tool, going by its unchecked arguments, would let it start early.
 pub(super) fn looks_read_only(scope: &Scope, call: &ToolCall) -> bool {
-    let tool = scope.config().tool(&call.name);
+    let tool = scope.tool(&call.name);
     tool.is_some_and(|it| shield(|| it.tool.is_read_only(&call.arguments)).unwrap_or(false))
 }
 
@@ -55,7 +55,7 @@ pub(super) async fn preflight(
     let mut changed = asked.as_ref().and_then(Ask::changed);
     let config = scope.config();
     let Registered { tool, spec, mode, timeout } =
-        config.tool(&call.name).ok_or_else(|| unknown(scope, call))?;
+        scope.tool(&call.name).ok_or_else(|| unknown(scope, call))?;
     if let Some(problem) = &call.arguments_error {
         return Err(ToolOutput::error(format!(
             "The arguments are not a valid JSON object: {problem}"

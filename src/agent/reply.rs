@@ -1,14 +1,12 @@
 //! One request, and the events of its reply.
 
 use std::future::poll_fn;
-use std::option;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::task::Poll;
+use std::task::{Context, Poll};
 
-use futures::future::Either;
-use futures::{StreamExt, stream};
+use futures::StreamExt;
 use tokio::time::Instant;
 use tracing::Span;
 
@@ -27,17 +25,33 @@ const DELTAS_AFTER_ABORT: usize = 256;
 
 /// One request's stream, over all its attempts.
 struct Source<'a> {
-    deltas: Pin<&'a mut Deltas>,
+    /// `None` if the provider could not be asked.
+    deltas: Pin<&'a mut Option<Retrying>>,
+    /// Why it could not.
+    unsent: Option<Unsent>,
     model: Model,
     span: Span,
     taken: usize,
 }
 
-/// The provider's stream, or the error that kept it from being asked.
-type Deltas = Either<Retrying, stream::Iter<option::IntoIter<Result<Delta, Error>>>>;
+/// An error that came before the provider was asked, and the request if it was too long to send.
+type Unsent = Box<(Error, Option<Request>)>;
 
-fn no_deltas(error: Option<Error>) -> Deltas {
-    Either::Right(stream::iter(error.map(Err)))
+impl Source<'_> {
+    fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Delta, Error>>> {
+        let Some(mut deltas) = self.deltas.as_mut().as_pin_mut() else {
+            return Poll::Ready(self.unsent.as_ref().map(|unsent| Err(unsent.0.clone())));
+        };
+        let polled = self.span.in_scope(|| shield(|| deltas.poll_next_unpin(cx)));
+        polled.unwrap_or_else(|panic| Poll::Ready(Some(Err(panic))))
+    }
+
+    fn request(&self) -> Option<&Request> {
+        match &*self.deltas {
+            Some(deltas) => Some(deltas.request()),
+            None => self.unsent.as_ref()?.1.as_ref(),
+        }
+    }
 }
 
 enum Ending {
@@ -48,17 +62,27 @@ enum Ending {
 impl Driver {
     /// Asks the model, and records each attempt. Returns the last, and leaves its calls in `batch`.
     pub(super) async fn stream_reply(&mut self) -> Arc<AssistantMessage> {
-        let (deltas, model, span) = self.ask().await;
-        let mut source = Source { deltas: pin!(deltas), model, span, taken: 0 };
+        loop {
+            if let Some(message) = self.request_reply().await {
+                return message;
+            }
+        }
+    }
+
+    /// One request, with its retries. `None` if it was refused and the history has been mended.
+    async fn request_reply(&mut self) -> Option<Arc<AssistantMessage>> {
+        let (sent, model, span) = self.ask().await;
+        let (deltas, unsent) = match sent {
+            Ok(deltas) => (Some(deltas), None),
+            Err(unsent) => (None, Some(unsent)),
+        };
+        let mut source = Source { deltas: pin!(deltas), unsent, model, span, taken: 0 };
         loop {
             let (reply, ending) = self.attempt(&mut source).await;
+            let is_last = matches!(ending, Ending::Final(_));
             let (end, retry) = match ending {
                 Ending::Restart(error, notice) => (Err(error), Some(notice)),
-                Ending::Final(end) => {
-                    // The request shares the transcript, which could not grow in place beside it.
-                    source.deltas.set(no_deltas(None));
-                    (end, None)
-                }
+                Ending::Final(end) => self.judge(&reply, end, &mut source),
             };
             let error = end.as_ref().err().cloned();
             let message = self.close_reply(reply, end, retry);
@@ -69,10 +93,36 @@ impl Driver {
             }
             self.store().await;
             self.emit_end(Event::MessageEnd { message: Message::Assistant(message.clone()) }).await;
-            if retry.is_none() {
-                return message;
+            if is_last {
+                return retry.is_none().then_some(message);
             }
         }
+    }
+
+    /// How a request has really ended, and whether another follows with a mended history.
+    fn judge(
+        &mut self,
+        reply: &Assembler,
+        mut end: Result<Finish, Error>,
+        source: &mut Source<'_>,
+    ) -> (Result<Finish, Error>, Option<RetryNotice>) {
+        if let Ok(Finish::Length) = end {
+            end = self.check_cut(reply.message(), &source.model).and(end);
+        }
+        let retry = match (&mut end, source.request()) {
+            (Err(error), Some(request)) => self.recover(error, request),
+            _ => None,
+        };
+        // The request shares the transcript, which could not grow in place beside it.
+        source.deltas.set(None);
+        source.unsent = None;
+        if let Ok(finish) = end {
+            self.keep_draft();
+            if finish != Finish::Pause {
+                end = self.watchdog.check_reply(reply.message(), self.scope.config()).and(end);
+            }
+        }
+        (end, retry)
     }
 
     /// Ends a reply, and puts it in the transcript and its calls in the batch in one step.
@@ -96,27 +146,41 @@ impl Driver {
         message
     }
 
-    async fn ask(&mut self) -> (Deltas, Model, Span) {
-        let request = self.request().await;
-        let (provider, config) = (self.session.state().provider.clone(), self.scope.config());
-        let model = provider.model();
+    async fn ask(&mut self) -> (Result<Retrying, Unsent>, Model, Span) {
+        let mut may_make_room = true;
+        let (request, provider, model) = loop {
+            let request = self.request().await;
+            let provider = self.session.provider();
+            let model = provider.model();
+            match &request {
+                Ok(request) if may_make_room && self.make_room(request, &model) => {
+                    may_make_room = false
+                }
+                _ => break (request, provider, model),
+            }
+        };
+        self.limit_results(&model);
+        let config = self.scope.config();
         let span = telemetry::request_span(config, &model, request.as_ref().ok());
-        let deltas = request.and_then(|request| {
-            span.in_scope(|| shield(|| config.retry.attempts(provider, request)))
+        let sent = request.map_err(|error| (error, None).into()).and_then(|request| {
+            if let Err(error) = self.check_size(&request, &model) {
+                return Err((error, Some(request)).into());
+            }
+            let sent = span.in_scope(|| shield(|| config.retry.attempts(provider, request)));
+            sent.map_err(|panic| (panic, None).into())
         });
-        (deltas.map_or_else(|error| no_deltas(Some(error)), Either::Left), model, span)
+        (sent, model, span)
     }
 
     async fn request(&mut self) -> Result<Request, Error> {
         self.interruption().map_or(Ok(()), Err)?;
         let (scope, session, config) = (&self.scope, &self.session.0, self.scope.config());
-        let (messages, thinking) = {
-            let state = self.session.state();
-            (state.history.messages.clone(), state.thinking)
-        };
+        let messages = self.drafted();
+        let thinking = self.session.thinking();
+        let has_pager = self.session.state().history.cuts.need_the_pager(config);
         let mut request = Request {
             system: self.system.clone(),
-            tools: config.specs.clone(),
+            tools: if has_pager { config.specs_with_pager() } else { config.specs.clone() },
             options: Options { thinking, ..config.options },
             session_id: session.id.clone(),
             cancellation: scope.abort().clone(),
@@ -148,8 +212,7 @@ impl Driver {
                 if let Some(batch) = &mut self.batch {
                     batch.poll_early(cx);
                 }
-                let polled = source.span.in_scope(|| shield(|| source.deltas.poll_next_unpin(cx)));
-                match polled.unwrap_or_else(|panic| Poll::Ready(Some(Err(panic)))) {
+                match source.poll_next(cx) {
                     Poll::Pending => abort.as_mut().poll(cx).map(|()| None),
                     ready => ready,
                 }

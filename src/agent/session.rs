@@ -129,6 +129,9 @@ impl Session {
         let messages: Vec<_> = messages.into_iter().map(Into::into).collect();
         let history = &mut self.idle_state()?.history;
         let closing = history.open.take().map(OpenBatch::close).unwrap_or_default();
+        if messages.iter().any(|message| matches!(message, Message::User(_))) {
+            history.begin_prompt(&[]);
+        }
         history.record(&[closing, messages].concat(), self.journal().map(Arc::as_ref));
         Ok(())
     }

@@ -6,18 +6,16 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::Session;
 use super::history::History;
 use super::journal::{Journal, Loaded};
-use super::ledger::OpenBatch;
 use super::session::State;
 use crate::error::Error;
 use crate::store::Entry;
 use crate::store::replay::{self, Replayed};
 
 impl State {
-    fn take_up(&mut self, replayed: Replayed) {
-        let Replayed { messages, ids, compacted, usage, customs, thinking_level } = replayed;
-        self.thinking = serde_json::from_value(thinking_level).unwrap_or(self.thinking);
-        let (open, messages) = (OpenBatch::find(&messages, customs), Arc::new(messages));
-        self.history = History { messages, ids, open, compacted, usage, overhead: None };
+    fn take_up(&mut self, mut replayed: Replayed) {
+        self.thinking =
+            serde_json::from_value(replayed.thinking_level.take()).unwrap_or(self.thinking);
+        self.history = History::replayed(replayed);
     }
 }
 

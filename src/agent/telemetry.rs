@@ -164,6 +164,7 @@ fn message(message: &Message) -> Option<Value> {
 
 fn reply_parts(reply: &AssistantMessage) -> Value {
     let part = |block: &Block| match block {
+        Block::Hosted { data } => Value::clone(data),
         Block::Text { text, .. } => text_part("text", text),
         Block::Thinking { text, .. } => text_part("reasoning", text),
         Block::ToolCall(call) => {

@@ -45,8 +45,10 @@ impl Driver {
                 tool_results: &tool_results,
                 error: error.as_ref(),
             };
-            let next = self.finish_turn(&turn).await;
-            let unfinished = (!tool_results.is_empty() && !terminate) || message.is_paused();
+            let next = self.finish_turn(&turn, terminate).await;
+            let is_unanswered =
+                message.failed() || message.is_paused() || self.watchdog.has_asked_again;
+            let unfinished = (!tool_results.is_empty() && !terminate) || is_unanswered;
             let truncated = message.stop_reason == StopReason::Length;
             self.emit(Event::TurnEnd { message, tool_results }).await;
 
@@ -71,7 +73,9 @@ impl Driver {
                 return match self.interruption() {
                     Some(error) if self.has_queued() => Err(error),
                     _ if terminate => Ok(EndReason::Stopped),
-                    _ if truncated => Ok(EndReason::Truncated),
+                    _ if truncated => {
+                        Err(Error::new(ErrorKind::Truncated, "the output limit cut the answer"))
+                    }
                     _ => Ok(EndReason::Completed),
                 };
             }

@@ -2,13 +2,26 @@
 
 use crate::Message;
 
-/// The first message to keep, so that about `keep` tokens stay. `None` if nothing new would go.
-pub(super) fn find(messages: &[Message], keep: u64) -> Option<usize> {
-    let is_new =
-        |message: &Message| previous_summary(message).is_none() && message.estimated_tokens() > 0;
-    let first = messages.iter().position(is_new)? + 1;
+/// A place to cut a transcript.
+#[derive(Clone, Copy)]
+pub(super) struct Cut {
+    /// The first message to keep.
+    pub at: usize,
+    /// About how many tokens a summary would replace.
+    pub replaced: u64,
+}
+
+/// The cut that keeps about `keep` tokens beside the `prompt`. `None` if nothing new would go.
+pub(super) fn find(messages: &[Message], prompt: &[Message], keep: u64) -> Option<Cut> {
+    let replaceable = |message: &Message| {
+        let stays = message.as_summary().is_some() || prompt.iter().any(|it| it.is(message));
+        if stays { 0 } else { message.estimated_tokens() }
+    };
+    let first = messages.iter().position(|message| replaceable(message) > 0)? + 1;
     let keep = keep.min(messages.iter().map(Message::estimated_tokens).sum::<u64>() / 2);
-    let (mut cut, mut tokens, mut awaits_call) = (None, 0, false);
+    let mut cut = None;
+    let mut tokens = 0;
+    let mut awaits_call = false;
     for (at, message) in messages.iter().enumerate().skip(first).rev() {
         tokens += message.estimated_tokens();
         match message {
@@ -23,12 +36,6 @@ pub(super) fn find(messages: &[Message], keep: u64) -> Option<usize> {
             break;
         }
     }
-    cut
-}
-
-pub(super) fn previous_summary(message: &Message) -> Option<&str> {
-    match message {
-        Message::Other(it) if it["role"] == "compactionSummary" => it["summary"].as_str(),
-        _ => None,
-    }
+    let at = cut?;
+    Some(Cut { at, replaced: messages[..at].iter().map(replaceable).sum() })
 }

@@ -1,16 +1,18 @@
 //! Keeps a conversation inside the model's window, by summarising its older part.
 
 mod cut;
+mod files;
 mod summarize;
 
 use serde::Serialize;
 
-use crate::message::{Message, StopReason};
+use crate::message::Message;
 use crate::sync::until_aborted;
 use crate::{
     Context, Error, ErrorKind, Hook, HookResult, Next, RunSetup, Session, Turn, Usage, Value,
     async_trait, json,
 };
+use cut::Cut;
 
 const SMALLEST_WINDOW: u64 = 2048;
 
@@ -18,10 +20,10 @@ const SMALLEST_WINDOW: u64 = 2048;
 ///
 /// ```
 /// # use pi_agent::{Agent, Compaction, Endpoint};
-/// let agent = Agent::builder(Endpoint::anthropic("claude-sonnet-5-6")).hook(Compaction::new().window(200_000));
+/// let agent = Agent::builder(Endpoint::anthropic("claude-sonnet-5-6")).hook(Compaction::new());
 /// ```
 ///
-/// The store keeps every message, and a summary that fails changes nothing.
+/// The user's latest prompt stays word for word. The store keeps every message, and a summary that fails changes nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Compaction {
@@ -51,7 +53,8 @@ pub struct Compacted {
 #[derive(Clone, Copy, Default)]
 struct Tried {
     overflow: bool,
-    in_vain: bool,
+    /// The size of the context when a summary last failed.
+    failed_at: Option<u64>,
 }
 
 impl Default for Compaction {
@@ -61,12 +64,12 @@ impl Default for Compaction {
 }
 
 impl Compaction {
-    /// Without a [`window`](Self::window), it acts only on an overflow and on request.
+    /// Uses the model's own window. If that is not known, it acts only on an overflow and on request.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Sets the model's context window, in tokens.
+    /// Sets the window, in tokens. The model's own counts instead if it is known to be smaller.
     pub fn window(self, tokens: u64) -> Self {
         Self { window: Some(tokens), ..self }
     }
@@ -94,6 +97,15 @@ impl Compaction {
         session.flush().await.map(|()| compacted)
     }
 
+    fn window_of(&self, session: &Session) -> Option<u64> {
+        self.window.into_iter().chain(session.model().facts.context_window).min()
+    }
+
+    fn cut(&self, session: &Session, messages: &[Message]) -> Option<Cut> {
+        let keep = self.keep_recent.min(self.window_of(session).unwrap_or(u64::MAX) / 4);
+        cut::find(messages, &session.latest_prompt(), keep)
+    }
+
     async fn shorten(
         &self,
         session: &Session,
@@ -101,9 +113,10 @@ impl Compaction {
         focus: Option<&str>,
         cx: &Context,
     ) -> Result<Compacted, Error> {
-        let (tokens_before, window) = (session.context_tokens(), self.window.unwrap_or(u64::MAX));
-        let cut = cut::find(&messages, self.keep_recent.min(window / 4));
-        let cut = cut.ok_or_else(|| Error::config("the conversation is too short to compact"))?;
+        let tokens_before = session.context_tokens();
+        let window = self.window_of(session).unwrap_or(u64::MAX);
+        let cut = self.cut(session, &messages);
+        let cut = cut.ok_or_else(|| Error::config("the conversation is too short to compact"))?.at;
         let writer =
             summarize::Writer::new(session, cx, window, self.reserve.min(window / 2), focus)?;
         let summary = writer.summary(&messages, cut).await?;
@@ -123,12 +136,14 @@ impl Compaction {
     async fn step_in(&self, session: &Session, failed: Option<&Message>, cx: &Context) -> bool {
         let mut messages = session.messages();
         messages.truncate(messages.len() - usize::from(failed.is_some()));
-        if cut::find(&messages, 0).is_none() {
+        if self.cut(session, &messages).is_none() {
             return false;
         }
         let reason = if failed.is_some() { "overflow" } else { "threshold" };
         // An overflow shows that the window is no larger than the context.
-        let at_most = failed.map(|_| session.context_tokens().max(SMALLEST_WINDOW));
+        let at_most = failed.map(|reply| {
+            session.context_tokens().max(reply.usage().total_tokens()).max(SMALLEST_WINDOW)
+        });
         let this = Self { window: self.window.into_iter().chain(at_most).min(), ..*self };
         cx.emit(started(reason));
         let result =
@@ -137,24 +152,24 @@ impl Compaction {
         result.is_ok() && failed.is_none_or(|reply| session.hide(reply).is_ok())
     }
 
-    async fn keep_room(&self, session: &Session, cx: &Context) {
-        let is_full =
-            |window: u64| session.context_tokens() > window - self.reserve.min(window / 2);
+    /// Compacts if the context is near the window, counting the tokens that are `coming`.
+    async fn keep_room(&self, session: &Session, coming: u64, cx: &Context) {
+        let Some(window) = self.window_of(session) else { return };
+        let context = session.context_tokens();
         let tried = Tried::of(cx);
-        if !tried.in_vain && self.window.is_some_and(is_full) {
-            let has_room =
-                self.step_in(session, None, cx).await && !self.window.is_some_and(is_full);
-            cx.insert(Tried { in_vain: !has_room, ..tried });
+        let has_just_failed = tried.failed_at.is_some_and(|at| at.abs_diff(context) < window / 4);
+        if context.saturating_add(coming) <= window - self.reserve.min(window / 2)
+            || has_just_failed
+        {
+            return;
         }
-    }
-
-    /// Some servers do not refuse a request, but cut its reply where the window ends.
-    fn has_overflowed(&self, turn: &Turn<'_>) -> bool {
-        let is_full = |window: u64| turn.message.usage.total_tokens() >= window - window / 100;
-        let is_cut = turn.message.stop_reason == StopReason::Length && turn.tool_results.is_empty();
-        match turn.error {
-            Some(error) => error.kind() == ErrorKind::ContextOverflow,
-            None => is_cut && self.window.is_some_and(is_full),
+        // Where instructions, tools or the prompt fill the window, another summary would gain too little.
+        let messages = session.messages();
+        let has_summary = messages.iter().any(|message| message.as_summary().is_some());
+        let least = if has_summary { (window / 8).min(self.keep_recent) } else { 0 };
+        if self.cut(session, &messages).is_some_and(|cut| cut.replaced >= least) {
+            let has_failed = !self.step_in(session, None, cx).await;
+            cx.insert(Tried { failed_at: has_failed.then_some(context), ..tried });
         }
     }
 }
@@ -167,17 +182,19 @@ impl Tried {
 
 #[async_trait]
 impl Hook for Compaction {
-    async fn before_run(&self, _: &mut RunSetup, cx: &Context) -> HookResult {
-        // A subagent has its parent's values, but not its troubles.
+    async fn before_run(&self, setup: &mut RunSetup, cx: &Context) -> HookResult {
+        // A subagent inherits its parent's context, so reset the record of failed compactions.
         cx.insert(Tried::default());
-        self.keep_room(&cx.get().ok_or("there is no session")?, cx).await;
+        setup.context_window = self.window.or(setup.context_window);
+        let coming = setup.messages.iter().map(Message::estimated_tokens).sum();
+        self.keep_room(&cx.get().ok_or("there is no session")?, coming, cx).await;
         Ok(())
     }
 
     async fn finish_turn(&self, turn: &Turn<'_>, cx: &Context) -> HookResult<Next> {
         let (session, tried): (Session, _) =
             (cx.get().ok_or("there is no session")?, Tried::of(cx));
-        let overflow = self.has_overflowed(turn);
+        let overflow = turn.error.is_some_and(|error| error.kind() == ErrorKind::ContextOverflow);
         cx.insert(Tried { overflow, ..tried });
         if overflow
             && !tried.overflow
@@ -188,7 +205,7 @@ impl Hook for Compaction {
         // A conversation that is not kept may have no next request to make room for.
         let goes_on = !turn.tool_results.is_empty() || session.agent().store().is_some();
         if turn.error.is_none() && goes_on {
-            self.keep_room(&session, cx).await;
+            self.keep_room(&session, 0, cx).await;
         }
         Ok(Next::AsUsual)
     }

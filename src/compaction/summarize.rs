@@ -1,12 +1,10 @@
 //! Has the session's own model write a summary.
 
-use std::collections::BTreeSet;
 use std::fmt::Write;
 
-use super::cut::previous_summary;
+use super::files::Files;
 use crate::{
-    Agent, Context, EndReason, Error, ErrorKind, Message, Request, Session, Summary, Thinking,
-    Usage, json,
+    Agent, Context, Error, ErrorKind, Message, Request, Session, Summary, Thinking, Usage,
 };
 
 const SYSTEM: &str = "You keep the record of a conversation between a user and an assistant. You write \
@@ -22,8 +20,8 @@ const SMALL_WINDOW: u64 = 8192;
 const RESULT_CHARS: usize = 2000;
 /// If this little overflows, the model has no room for a summary at all.
 const SMALLEST_PIECE: usize = 512;
-const READ: &str = "read-files";
-const MODIFIED: &str = "modified-files";
+/// The lists of files take at most this, and at most a sixteenth of the window.
+const MOST_LIST_BYTES: u64 = 16 << 10;
 
 pub(super) struct Writer<'a> {
     session: &'a Session,
@@ -32,6 +30,7 @@ pub(super) struct Writer<'a> {
     focus: String,
     /// How much of the conversation one request takes.
     piece_bytes: usize,
+    list_bytes: usize,
     is_brief: bool,
     usage: Usage,
 }
@@ -44,11 +43,16 @@ impl<'a> Writer<'a> {
         reserve: u64,
         focus: Option<&str>,
     ) -> Result<Self, Error> {
-        let model =
-            session.agent().sibling(session.provider()).system(SYSTEM).thinking(Thinking::Off);
-        // Every model in use allows this many.
-        let model =
-            model.max_tokens((reserve / 5 * 4).clamp(64, 8192) as u32).max_turns(1).build()?;
+        let thinks = session.model().facts.thinks_by_default;
+        let model = session
+            .agent()
+            .sibling(session.provider())
+            .system(SYSTEM)
+            .thinking(if thinks { Thinking::Off } else { Thinking::Default })
+            .max_tokens((reserve / 5 * 4).clamp(64, 8192) as u32)
+            .max_turns(1)
+            .require_answer(false)
+            .build()?;
         let focus = focus.map(|focus| format!(" Above all: {focus}")).unwrap_or_default();
         let piece_bytes =
             usize::try_from((window - reserve).saturating_mul(3)).unwrap_or(usize::MAX);
@@ -58,6 +62,7 @@ impl<'a> Writer<'a> {
             model,
             focus,
             piece_bytes: piece_bytes.max(SMALLEST_PIECE),
+            list_bytes: MOST_LIST_BYTES.min(window / 4) as usize,
             is_brief: window < SMALL_WINDOW,
             usage: Usage::default(),
         })
@@ -66,37 +71,24 @@ impl<'a> Writer<'a> {
     /// Of the messages before `cut`. If that is inside one request, its start is summed up apart.
     pub async fn summary(mut self, messages: &[Message], cut: usize) -> Result<Summary, Error> {
         let is_user = |message: &Message| matches!(message, Message::User(_));
-        let request = messages[..=cut].iter().rposition(is_user).unwrap_or(cut);
-        let previous = messages.iter().find_map(previous_summary).unwrap_or_default();
-        let (previous, mut read, mut modified) = without_lists(previous);
+        let mut request = messages[..=cut].iter().rposition(is_user).unwrap_or(cut);
+        let previous = messages.iter().find_map(Message::as_summary).unwrap_or_default();
+        // The earlier summary may cover this request's start already, and must not grow by a part each time.
+        let follows_the_summary =
+            !previous.is_empty() && messages[1..request.max(1)].iter().all(is_user);
+        if follows_the_summary || request + 1 == cut {
+            request = cut;
+        }
+        let (previous, mut files) = Files::split_off(previous);
         let mut text = self.fold(previous.into(), &messages[..request], WHOLE).await?;
         let opening = self.fold(String::new(), &messages[request..cut], OPENING).await?;
         if !opening.is_empty() {
             text = format!("{text}\n\nThe request under way:\n{opening}").trim().into();
         }
-
         let shown = self.as_sent(&messages[..cut]).await?;
-        for call in
-            shown.iter().filter_map(Message::as_assistant).flat_map(|reply| reply.tool_calls())
-        {
-            let path = call.arguments["path"].as_str().filter(|path| !path.contains(['\n', '<']));
-            match &*call.name {
-                "read" => read.extend(path),
-                "write" | "edit" => modified.extend(path),
-                _ => {}
-            }
-        }
-        read.retain(|path| !modified.contains(path));
-        for (tag, paths) in
-            [(READ, &read), (MODIFIED, &modified)].into_iter().filter(|it| !it.1.is_empty())
-        {
-            text += &format!("\n\n<{tag}>\n{}\n</{tag}>", Vec::from_iter(paths.clone()).join("\n"));
-        }
-        Ok(Summary {
-            text,
-            details: json!({ "readFiles": read, "modifiedFiles": modified }),
-            usage: self.usage,
-        })
+        files.add(&shown);
+        let details = files.append_to(&mut text, self.list_bytes);
+        Ok(Summary { text, details, usage: self.usage })
     }
 
     /// Works messages into a summary, in as many pieces as the model's window needs.
@@ -129,13 +121,10 @@ impl<'a> Writer<'a> {
                 {
                     self.piece_bytes = piece.len() / 2;
                 }
-                Err(error) => return Err(failure(error.kind(), &format!("failed: {error}"))),
-                Ok(it) if it.reason == EndReason::Truncated && !self.is_brief => {
+                Err(error) if error.kind() == ErrorKind::Truncated && !self.is_brief => {
                     self.is_brief = true
                 }
-                Ok(it) if it.reason == EndReason::Truncated => {
-                    return Err(failure(ErrorKind::TooLarge, "was cut short"));
-                }
+                Err(error) => return Err(failure(error.kind(), &format!("failed: {error}"))),
                 Ok(it) if it.text().trim().is_empty() => {
                     return Err(failure(ErrorKind::InvalidOutput, "was empty"));
                 }
@@ -148,7 +137,7 @@ impl<'a> Writer<'a> {
     /// What a hook keeps from the model, it keeps from the summary too.
     async fn as_sent(&self, messages: &[Message]) -> Result<Vec<Message>, Error> {
         let mut request =
-            Request::new(messages.iter().filter(|it| previous_summary(it).is_none()).cloned());
+            Request::new(messages.iter().filter(|it| it.as_summary().is_none()).cloned());
         for hook in self.session.agent().hooks() {
             let changed = hook.transform_context(&mut request, self.cx).await;
             changed.map_err(|cause| {
@@ -177,17 +166,4 @@ fn labelled(messages: &[Message]) -> String {
         };
     }
     text
-}
-
-/// A summary's prose, and the files that it lists as read and as modified.
-fn without_lists(summary: &str) -> (&str, BTreeSet<&str>, BTreeSet<&str>) {
-    let split = |text, tag| {
-        let listed = str::strip_suffix(text, &format!("\n</{tag}>"));
-        let (prose, paths) =
-            listed.and_then(|it| it.rsplit_once(&format!("\n\n<{tag}>\n"))).unwrap_or((text, ""));
-        (prose, paths.lines().collect())
-    };
-    let (rest, modified) = split(summary, MODIFIED);
-    let (prose, read) = split(rest, READ);
-    (prose, read, modified)
 }

@@ -68,6 +68,9 @@ impl Serialize for Event {
                     "isError": true, "paused": true; "approval": approval
                 )
             }
+            Self::Recovery { step, messages } => {
+                tagged!(to, "recovery", "step": step, "messageCount": messages)
+            }
             Self::Custom(json) => json.serialize(to),
             Self::TurnEnd { message, tool_results } => {
                 let message = Message::Assistant(message.clone());

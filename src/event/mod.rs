@@ -83,6 +83,14 @@ pub enum Event {
         /// What it waits for. `None` if that is an earlier call.
         approval: Option<Arc<Approval>>,
     },
+    /// The history was refused or would not fit, so the next request has it changed. The change is
+    /// kept if the server accepts that request, and the store keeps the original.
+    Recovery {
+        /// What was done.
+        step: RecoveryStep,
+        /// How many messages it changed or left out.
+        messages: usize,
+    },
     /// What a hook has [emitted](crate::Context::emit), such as a `compaction_start`. It comes
     /// between any two other events, and serialises as it is.
     Custom(Arc<Value>),
@@ -138,21 +146,36 @@ pub enum Update {
     ToolCallEnd { index: usize, call: Arc<ToolCall> },
 }
 
-/// Why a run ended. With the last three, awaiting it gives an error.
+/// A change to the history that lets a conversation go on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum RecoveryStep {
+    /// Thinking and signatures were removed from earlier replies.
+    Reasoning,
+    /// Notes were put in place of images.
+    Images,
+    /// Long results were cut. The model can page through them.
+    Results,
+    /// The oldest turns were left out, but not the user's latest prompt.
+    OldestTurns,
+}
+
+/// Why a run ended. With the last four, awaiting it gives an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum EndReason {
     /// The model answered and nothing was queued.
     Completed,
-    /// The output limit cut the last answer.
-    Truncated,
     /// A hook ended the run, or every result of the last batch asked to.
     Stopped,
     /// A hook consumed the prompt, so the model was not asked.
     Consumed,
     /// Calls wait for [approvals](crate::Session::approvals).
     Paused,
+    /// The output limit cut the last answer.
+    Truncated,
     /// There was more to do after the last permitted turn.
     TurnLimit,
     /// The run was aborted.

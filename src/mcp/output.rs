@@ -90,31 +90,24 @@ impl Link {
     }
 }
 
-/// What the model is shown for an outcome, with no more than `limit` bytes of text.
+/// What the model is shown for an outcome. The agent cuts it at `limit` bytes of text.
 pub(super) fn shown(outcome: Result<ToolOutput, Error>, limit: usize) -> ToolOutput {
-    let mut output = outcome.unwrap_or_else(|error| match error.kind() {
+    outcome.unwrap_or_else(|error| failure(&error)).with_max_bytes(limit)
+}
+
+/// An error as one line of a longer result.
+pub(super) fn in_brief(error: &Error) -> String {
+    format!("{:.600}", failure(error).text())
+}
+
+fn failure(error: &Error) -> ToolOutput {
+    match error.kind() {
         ErrorKind::Auth => ToolOutput::error(format!(
             "auth_required: {error}. Call `mcp` with the action `auth` and that server."
         ))
         .with_details(json!({ "error": "auth_required" })),
         _ => ToolOutput::error(error.to_string()),
-    });
-    let (total, mut room) =
-        (output.content.iter().filter_map(Content::as_text).map(str::len).sum::<usize>(), limit);
-    if total > limit {
-        output.content.retain_mut(|content| {
-            let Content::Text { text } = content else { return true };
-            let kept = text.floor_char_boundary(room);
-            room = room.saturating_sub(text.len());
-            *text = text[..kept].into();
-            kept > 0
-        });
-        let note = format!(
-            "[Truncated: the output has {total} bytes, and the limit is {limit}. Ask for less.]"
-        );
-        output.content.push(Content::text(note));
     }
-    output
 }
 
 /// What can be read of a result that breaks the protocol. The rest is shown as JSON.

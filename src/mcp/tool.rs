@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::catalog::RemoteTool;
-use super::output::shown;
+use super::output::{in_brief, shown};
 use super::{Link, Mcp, promoted, search};
 use crate::sync::until_aborted;
 use crate::tool::given;
@@ -219,8 +219,7 @@ impl Mcp {
         let schemas = it.include_schemas != Some(false);
         let page = it.page("matches", &found, SEARCH_PAGE, |tool| entry(tool, 500, schemas));
         let missed = catalogs.iter().filter_map(|catalog| catalog.as_ref().err());
-        let missed = missed
-            .map(|error| format!("\nNot searched: {}", shown(Err(error.clone()), 600).text()));
+        let missed = missed.map(|error| format!("\nNot searched: {}", in_brief(error)));
         Ok(page + &missed.collect::<String>())
     }
 
@@ -263,7 +262,7 @@ fn redirect_url(args: &Value, raw: &Value) -> String {
 fn status(link: &Arc<Link>) -> String {
     let state = match link.problem().or(link.failed_within(Duration::MAX)) {
         _ if link.is_connected() => "connected".into(),
-        Some(error) => shown(Err(error), 600).text(),
+        Some(error) => in_brief(&error),
         None => "not connected; it connects when it is used".into(),
     };
     let tools = link.known().map(|catalog| format!(" ({} tools)", catalog.tools().len()));

@@ -82,6 +82,11 @@ pub enum Block {
     },
     /// A request to run a tool.
     ToolCall(Arc<ToolCall>),
+    /// A call or a result of a tool that the vendor runs. It goes back only to the model that made it.
+    Hosted {
+        /// The block in the vendor's own JSON.
+        data: Arc<Value>,
+    },
 }
 
 impl Block {

@@ -5,8 +5,10 @@ mod assistant;
 mod content;
 mod foreign;
 mod read;
+mod size;
 mod usage;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -18,6 +20,7 @@ pub use assistant::{AssistantMessage, RetryNotice, StopReason};
 pub(crate) use content::text_of;
 pub use content::{Block, Content, Target, ToolCall};
 pub(crate) use foreign::summary;
+pub(crate) use size::{BYTES_PER_TOKEN, IMAGE_TOKENS, json_size};
 pub use usage::{Cost, Usage};
 
 /// One entry of a transcript. Immutable and shared, so a clone costs a reference count.
@@ -83,23 +86,39 @@ impl Message {
         }
     }
 
-    /// About how many tokens it adds to a request: one for every four bytes, and 1,200 for an image.
-    pub fn estimated_tokens(&self) -> u64 {
-        let content =
-            |parts: &[Content]| parts.iter().map(|it| it.as_text().map_or(4800, str::len)).sum();
-        let block = |block: &Block| match block {
-            Block::Text { text, .. } | Block::Thinking { text, .. } => text.len(),
-            Block::ToolCall(call) => call.name.len() + call.arguments.to_string().len(),
-        };
-        let bytes: usize = match self {
-            Self::User(message) => content(&message.content),
-            Self::Assistant(reply) if reply.failed() => 0,
-            Self::Assistant(reply) => reply.content.iter().map(block).sum(),
-            Self::ToolResult(result) => content(&result.content) + result.tool_name.len(),
-            Self::Custom(message) => content(&message.content),
-            Self::Other(json) => foreign::text(json).len(),
-        };
-        bytes.div_ceil(4) as u64
+    /// The texts and images of a user's message, a result or a custom message.
+    pub(crate) fn content(&self) -> &[Content] {
+        match self {
+            Self::User(message) => &message.content,
+            Self::ToolResult(message) => &message.content,
+            Self::Custom(message) => &message.content,
+            Self::Assistant(_) | Self::Other(_) => &[],
+        }
+    }
+
+    /// A copy with other [`content`](Self::content).
+    pub(crate) fn with_content(&self, content: Vec<Content>) -> Self {
+        let mut copy = self.clone();
+        match &mut copy {
+            Self::User(message) => Arc::make_mut(message).content = content,
+            Self::ToolResult(message) => Arc::make_mut(message).content = content,
+            Self::Custom(message) => Arc::make_mut(message).content = content,
+            Self::Assistant(_) | Self::Other(_) => {}
+        }
+        copy
+    }
+
+    /// The text of the summary, if this message stands for the earlier part of a conversation.
+    pub fn as_summary(&self) -> Option<&str> {
+        match self {
+            Self::Other(json) if json["role"] == "compactionSummary" => json["summary"].as_str(),
+            _ => None,
+        }
+    }
+
+    /// Whether the two are clones of one message, and not merely equal.
+    pub fn is(&self, other: &Self) -> bool {
+        self.identity() == other.identity()
     }
 
     /// Tells one shared message from another for as long as both are alive.
@@ -153,6 +172,9 @@ pub struct ToolResultMessage {
     /// Data for the application. The model never sees it.
     #[serde(default, skip_serializing_if = "Value::is_null")]
     pub details: Value,
+    /// The whole text, if it was too long and `content` has only a part.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uncut: Option<Arc<Uncut>>,
     /// Whether the call failed.
     #[serde(default)]
     pub is_error: bool,
@@ -175,6 +197,7 @@ impl ToolResultMessage {
             tool_name: call.name.clone(),
             content: content.into_iter().collect(),
             details: Value::Null,
+            uncut: None,
             is_error: false,
             usage: None,
             duration_ms: None,
@@ -187,12 +210,29 @@ impl ToolResultMessage {
         text_of(&self.content)
     }
 
+    pub(crate) fn text_bytes(&self) -> usize {
+        self.content.iter().filter_map(Content::as_text).map(str::len).sum()
+    }
+
     /// The answer to a call whose outcome nobody saw.
     pub(crate) fn interrupted(call: &ToolCall) -> Self {
         let text =
             "The call was interrupted and has no result. It may or may not have taken effect.";
         Self { is_error: true, ..Self::new(call, [Content::text(text)]) }
     }
+}
+
+/// The whole text of a result that was too long to show the model.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Uncut {
+    /// What the model asks for it by.
+    pub id: String,
+    /// The file that the model was told of, if the agent can read files.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub file: Option<PathBuf>,
+    /// The text.
+    pub text: Arc<str>,
 }
 
 /// A message of the application's own kind, such as a note, a status or a retrieved document.
@@ -221,6 +261,14 @@ pub struct CustomMessage {
 }
 
 impl CustomMessage {
+    /// The kind of the messages in which the loop tells a model that it gave no answer, or that it
+    /// is repeating itself.
+    pub const REMINDER: &str = "reminder";
+
+    pub(crate) fn reminder(text: &str) -> Self {
+        Self { display: false, ..Self::new(Self::REMINDER, Value::Null).with_text(text) }
+    }
+
     /// A message that the model does not see.
     pub fn new(kind: impl Into<String>, details: Value) -> Self {
         let (kind, content) = (kind.into(), Vec::new());

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 use tokio::time::Instant;
 
-use super::{Delta, Finish, Model, Prices};
+use super::{Delta, Finish, Model};
 use crate::error::{Error, ErrorKind};
 use crate::event::{Event, Update};
 use crate::loose::{Brackets, Surrogates};
@@ -29,7 +29,7 @@ pub(crate) struct Assembler {
     ids: HashSet<String>,
     /// Blocks before this have been looked at by `next_complete_call`.
     offered: usize,
-    prices: Option<Prices>,
+    model: Model,
     size: usize,
     limit: usize,
     asked: Instant,
@@ -48,16 +48,16 @@ struct Draft {
 
 impl Assembler {
     pub fn new(model: Model, limit: usize, asked: Instant, position: usize) -> Self {
-        let Model { api, provider, id: model, prices, .. } = model;
+        let Model { api, provider, id, .. } = model.clone();
         let blank = AssistantMessage::new([], StopReason::Pending);
         Self {
-            message: AssistantMessage { api, provider, model, ..blank },
+            message: AssistantMessage { api, provider, model: id, ..blank },
             drafts: Vec::new(),
             open: HashMap::new(),
             latest: None,
             ids: HashSet::new(),
             offered: 0,
-            prices,
+            model,
             size: 0,
             limit,
             asked,
@@ -92,6 +92,11 @@ impl Assembler {
             Delta::RedactedThinking { block, data } => {
                 self.open_block(block, thinking(Some(data)), emit);
             }
+            Delta::Hosted { block, json } => {
+                let data =
+                    serde_json::from_str(&json).map_err(|_| misplaced("broken JSON", block))?;
+                self.open_block(block, Block::Hosted { data }, emit);
+            }
             Delta::ToolCall { block, id, name } => self.begin_call(block, id, name, emit),
             Delta::Arguments { block, json: delta } => {
                 let is_call = |&index: &usize| self.message.content[index].as_tool_call().is_some();
@@ -108,6 +113,7 @@ impl Assembler {
                 *match &mut self.message.content[index] {
                     Block::Text { signature, .. } | Block::Thinking { signature, .. } => signature,
                     Block::ToolCall(call) => &mut Arc::make_mut(call).signature,
+                    Block::Hosted { .. } => return Err(misplaced("a signature", block)),
                 } = Some(new);
             }
             Delta::Whole { block, text } => return self.complete(block, text, emit),
@@ -118,7 +124,7 @@ impl Assembler {
                 }
             }
             Delta::Usage(mut usage) => {
-                usage.cost = usage.cost.or(self.prices.map(|prices| prices.cost(&usage)));
+                usage.cost = self.model.cost(&usage);
                 self.message.usage = usage;
             }
             Delta::ResponseId(id) => self.message.response_id = Some(id),
@@ -178,6 +184,7 @@ impl Assembler {
             Block::Text { text, .. } => (text, |block, text| Delta::Text { block, text }),
             Block::Thinking { text, .. } => (text, |block, text| Delta::Thinking { block, text }),
             Block::ToolCall(_) => (&mut draft.json, |block, json| Delta::Arguments { block, json }),
+            Block::Hosted { .. } => return Err(misplaced("an ending", block)),
         };
         match whole.strip_prefix(so_far.as_str()) {
             Some("") => Ok(()),
@@ -221,13 +228,17 @@ impl Assembler {
 
     fn open_block(&mut self, block: usize, content: Block, emit: &mut impl FnMut(Event)) -> usize {
         let index = self.drafts.len();
-        emit(self.event(match &content {
-            Block::Text { .. } => Update::TextStart { index },
-            Block::Thinking { .. } => Update::ThinkingStart { index },
+        let start = match &content {
+            Block::Text { .. } => Some(Update::TextStart { index }),
+            Block::Thinking { .. } => Some(Update::ThinkingStart { index }),
             Block::ToolCall(call) => {
-                Update::ToolCallStart { index, id: call.id.clone(), name: call.name.clone() }
+                Some(Update::ToolCallStart { index, id: call.id.clone(), name: call.name.clone() })
             }
-        }));
+            Block::Hosted { .. } => None,
+        };
+        if let Some(start) = start {
+            emit(self.event(start));
+        }
         self.message.content.push(content);
         self.drafts.push(Draft::default());
         self.open.insert(block, index);
@@ -284,6 +295,7 @@ impl Assembler {
             Block::Text { text, .. } => Update::TextEnd { index, content: text.clone() },
             Block::Thinking { text, .. } => Update::ThinkingEnd { index, content: text.clone() },
             Block::ToolCall(call) => Update::ToolCallEnd { index, call: call.clone() },
+            Block::Hosted { .. } => return,
         }));
     }
 }

@@ -22,6 +22,8 @@ pub enum Delta {
     Thinking { block: usize, text: String },
     /// Reasoning that the provider shows only in encrypted form.
     RedactedThinking { block: usize, data: String },
+    /// A whole block of a tool that the vendor runs, in the vendor's own JSON.
+    Hosted { block: usize, json: String },
     /// Opens a call, or names one that was opened without a name. An empty or repeated id is
     /// replaced.
     ToolCall { block: usize, id: String, name: String },
@@ -53,6 +55,7 @@ impl Delta {
             Self::Text { text, .. }
             | Self::Thinking { text, .. }
             | Self::RedactedThinking { data: text, .. }
+            | Self::Hosted { json: text, .. }
             | Self::Arguments { json: text, .. }
             | Self::Signature { signature: text, .. } => text.len(),
             Self::ToolCall { id, name, .. } => id.len() + name.len(),

@@ -5,6 +5,7 @@
 
 mod assembler;
 mod codec;
+mod complaint;
 mod delta;
 mod endpoint;
 mod model;
@@ -20,11 +21,12 @@ use futures::stream::BoxStream;
 
 use crate::error::Error;
 pub(crate) use assembler::Assembler;
-pub use codec::{Cache, ThinkingStyle};
+pub use codec::Cache;
+pub(crate) use complaint::Complaint;
 pub use delta::{Delta, Finish};
 pub(crate) use endpoint::HistoryCache;
 pub use endpoint::{Connection, Endpoint, Portable};
-pub use model::{Model, Prices};
+pub use model::{Facts, Model, PriceTier, Prices, Quirks, Temperature, ThinkingStyle};
 pub use request::{Options, Request, Thinking, ThinkingBudgets};
 pub use retry::RetryPolicy;
 pub(crate) use retry::Retrying;
@@ -44,7 +46,8 @@ pub trait Provider: Send + Sync + 'static {
     /// Starts one reply. Failures are items of the stream.
     fn stream(&self, request: Request) -> DeltaStream;
 
-    /// The model behind it, whose name goes on each reply and whose prices give its cost.
+    /// The model behind it, whose name goes on each reply, whose prices give its cost, and whose
+    /// facts tell the loop what fits.
     fn model(&self) -> Model {
         Model::new("custom", "custom", "custom")
     }

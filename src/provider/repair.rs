@@ -11,12 +11,14 @@ use std::sync::Arc;
 use super::Model;
 use super::assembler::MADE_UP_ID;
 use crate::message::{
-    AssistantMessage, Block, Content, Message, ToolCall, ToolResultMessage, UserMessage,
+    AssistantMessage, Block, Content, Message, StopReason, ToolCall, ToolResultMessage, UserMessage,
 };
 use crate::tool::{MAX_NAME_LEN, is_name, is_name_char};
 
 /// Said for the user where a server would otherwise find nothing to answer.
 const NUDGE: &str = "Continue.";
+/// Said for the model where a server takes no user message right after a result.
+pub(super) const ACKNOWLEDGEMENT: &str = "I have the results.";
 const NO_IMAGE: &str = "[An image was left out: this model takes only text.]";
 const NO_DETAILS: &str = "The tool failed without a message.";
 /// Nine letters or digits is the one shape of id that every known server takes.
@@ -59,13 +61,12 @@ impl Part {
 pub(super) struct Repair {
     model: Model,
     ids: IdRule,
-    images: bool,
     used_ids: HashSet<String>,
 }
 
 impl Repair {
-    pub fn new(model: Model, ids: IdRule, images: bool) -> Self {
-        Self { model, ids, images, used_ids: HashSet::new() }
+    pub fn new(model: Model, ids: IdRule) -> Self {
+        Self { model, ids, used_ids: HashSet::new() }
     }
 
     /// Repairs the segments from `start` on, and gives each with the position at which it begins.
@@ -100,8 +101,21 @@ impl Repair {
 
     fn segment(&mut self, reply: Option<&Arc<AssistantMessage>>, rest: &[Message]) -> Vec<Part> {
         let mut parts: Vec<_> = reply.map(|reply| self.exchange(reply, rest)).into_iter().collect();
+        // Another model's paused turn may have held nothing but hosted blocks.
+        parts.retain(|part| !matches!(part, Part::Reply(reply, _) if reply.content.is_empty()));
+        let is_paused = !parts.is_empty() && reply.is_some_and(|reply| reply.is_paused());
         parts.extend(rest.iter().filter_map(|message| self.user(message)).map(Part::User));
-        if !parts.last().is_some_and(Part::asks) && !reply.is_some_and(|reply| reply.is_paused()) {
+        if self.model.facts.quirks.no_user_after_tool
+            && let [exchange @ Part::Reply(..), _, ..] = &parts[..]
+            && exchange.asks()
+        {
+            let between = AssistantMessage::new([Block::text(ACKNOWLEDGEMENT)], StopReason::Stop);
+            parts.insert(
+                1,
+                Part::Reply(AssistantMessage { timestamp: 0, ..between }.into(), Vec::new()),
+            );
+        }
+        if !parts.last().is_some_and(Part::asks) && !is_paused {
             let nudge = UserMessage { content: vec![Content::text(NUDGE)], timestamp: 0 };
             parts.push(Part::User(nudge.into()));
         }
@@ -143,6 +157,8 @@ impl Repair {
                 own && (signature.is_some() || !is_blank(text))
             }
             Block::ToolCall(_) => true,
+            // The output limit may have parted a hosted call from its result.
+            Block::Hosted { .. } => own && original.stop_reason != StopReason::Length,
         };
         if !own || !reply.content.iter().all(keep) {
             let content = &mut Arc::make_mut(&mut reply).content;
@@ -202,13 +218,15 @@ impl Repair {
     }
 
     fn is_fit(&self, content: &[Content]) -> bool {
-        content.iter().all(|part| part.as_text().map_or(self.images, |text| !is_blank(text)))
+        content
+            .iter()
+            .all(|part| part.as_text().map_or(self.model.facts.images, |text| !is_blank(text)))
     }
 
     fn fit(&self, content: &[Content]) -> Vec<Content> {
         let mut fit: Vec<_> =
             content.iter().filter(|part| !part.as_text().is_some_and(is_blank)).collect();
-        let unseen = |part: &Content| !self.images && part.as_text().is_none();
+        let unseen = |part: &Content| !self.model.facts.images && part.as_text().is_none();
         fit.dedup_by(|a, b| unseen(a) && unseen(b));
         fit.into_iter()
             .map(|part| if unseen(part) { Content::text(NO_IMAGE) } else { part.clone() })
@@ -217,14 +235,14 @@ impl Repair {
 }
 
 fn usable_reply(message: &Message) -> Option<&Arc<AssistantMessage>> {
+    let reply = message.as_assistant().filter(|reply| !reply.failed())?;
     let says_something = |block: &Block| match block {
         Block::Text { text, .. } => !is_blank(text),
         Block::Thinking { .. } => false,
         Block::ToolCall(_) => true,
+        Block::Hosted { .. } => reply.is_paused(),
     };
-    message
-        .as_assistant()
-        .filter(|reply| !reply.failed() && reply.content.iter().any(says_something))
+    reply.content.iter().any(says_something).then_some(reply)
 }
 
 pub(super) fn is_blank(text: &str) -> bool {

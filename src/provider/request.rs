@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::repair::{IdRule, Repair};
 use super::{HistoryCache, Model, Tabs};
 use crate::error::Error;
-use crate::message::{AssistantMessage, Message};
+use crate::message::{AssistantMessage, BYTES_PER_TOKEN, Message};
 use crate::tool::ToolSpec;
 
 /// One request for a reply. Cheap to clone.
@@ -56,6 +56,22 @@ impl Request {
         &self.messages
     }
 
+    /// About how many tokens its prompt has. See [`Message::estimated_tokens`].
+    pub fn estimated_tokens(&self) -> u64 {
+        self.preamble_tokens() + self.messages.iter().map(Message::estimated_tokens).sum::<u64>()
+    }
+
+    /// The estimate for the system prompt and the tools.
+    pub(crate) fn preamble_tokens(&self) -> u64 {
+        let bytes = self.system.len() + self.tools.iter().map(ToolSpec::size).sum::<usize>();
+        (bytes / BYTES_PER_TOKEN) as u64
+    }
+
+    /// The output that a budget or a rate limit has reserved, which no endpoint may go beyond.
+    pub(super) fn reserved_output(&self) -> Option<u32> {
+        if self.tabs.is_empty() { None } else { self.options.output_limit() }
+    }
+
     /// Edits this request's history. The transcript does not change.
     pub fn messages_mut(&mut self) -> &mut Vec<Message> {
         Arc::make_mut(&mut self.messages)
@@ -67,7 +83,7 @@ impl Request {
     /// a unique, plain id, and one result right after its reply. Another model's thinking and
     /// signatures are gone. [`Endpoint`](super::Endpoint) sends the same.
     pub fn repaired_messages(&self, model: &Model) -> Vec<Message> {
-        let mut repair = Repair::new(model.clone(), IdRule::STRICTEST, true);
+        let mut repair = Repair::new(model.clone(), IdRule::STRICTEST);
         let segments = repair.segments(&self.messages, 0, true);
         segments.into_iter().flat_map(|(_, parts)| parts).flat_map(|part| part.messages()).collect()
     }
@@ -93,11 +109,11 @@ impl Options {
         Some(self.max_tokens?.saturating_add(self.thinking_budget().unwrap_or(0)))
     }
 
-    /// The token budget of the chosen level, unless thinking is off.
+    /// The token budget of the chosen level, unless that is off or the default.
     pub fn thinking_budget(&self) -> Option<u32> {
         let ThinkingBudgets { minimal, low, medium, high } = self.thinking_budgets;
         match self.thinking {
-            Thinking::Off => None,
+            Thinking::Default | Thinking::Off => None,
             Thinking::Minimal => Some(minimal),
             Thinking::Low => Some(low),
             Thinking::Medium => Some(medium),
@@ -106,14 +122,18 @@ impl Options {
     }
 }
 
-/// How hard a model thinks before it answers. Some think even when it is off.
+/// How hard a model thinks before it answers. A model gets the nearest level that it takes.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
 #[serde(rename_all = "lowercase")]
 #[expect(missing_docs, reason = "the levels are a scale")]
 pub enum Thinking {
+    /// No level is sent, so the model does what it does by default.
     #[default]
+    #[schemars(skip)]
+    Default,
+    /// No thinking, or the lowest level if the model always thinks.
     Off,
     Minimal,
     Low,
@@ -121,6 +141,25 @@ pub enum Thinking {
     High,
     XHigh,
     Max,
+}
+
+impl Thinking {
+    /// Every level that a request can ask for, from the lowest.
+    pub const LEVELS: [Self; 7] =
+        [Self::Off, Self::Minimal, Self::Low, Self::Medium, Self::High, Self::XHigh, Self::Max];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Default => "default",
+            Self::Off => "off",
+            Self::Minimal => "minimal",
+            Self::Low => "low",
+            Self::Medium => "medium",
+            Self::High => "high",
+            Self::XHigh => "xhigh",
+            Self::Max => "max",
+        }
+    }
 }
 
 impl FromStr for Thinking {

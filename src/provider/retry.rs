@@ -93,6 +93,12 @@ enum State {
     Done,
 }
 
+impl Retrying {
+    pub fn request(&self) -> &Request {
+        &self.request
+    }
+}
+
 impl Stream for Retrying {
     type Item = Result<Delta, Error>;
 

@@ -57,9 +57,15 @@ pub(super) fn texts(messages: &[Message]) -> Vec<String> {
 
 pub(super) fn state(session: &Session) -> Value {
     let (model, queued) = (session.model(), session.queued());
+    // Pi's clients know no level for the model's default.
+    let level = match session.thinking() {
+        Thinking::Default if model.facts.thinks_by_default => Thinking::Medium,
+        Thinking::Default => Thinking::Off,
+        level => level,
+    };
     let mut state = json!({
         "model": { "id": model.id, "name": model.id, "provider": model.provider, "api": model.api },
-        "thinkingLevel": session.thinking(),
+        "thinkingLevel": level,
         "isStreaming": session.is_running(),
         "isCompacting": false,
         "steeringMode": session.steering_mode(),

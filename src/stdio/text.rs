@@ -6,7 +6,7 @@ use tokio::io::AsyncWrite;
 
 use super::output::Output;
 use super::runs::Runs;
-use crate::{Event, Message, Outcome, Prompt, RunError, Session};
+use crate::{Event, Message, Outcome, Prompt, RecoveryStep, RunError, Session};
 
 /// Runs one prompt. The model's text streams to `out`; tool calls, their failures and retries go to
 /// `log`, a line each.
@@ -55,6 +55,15 @@ fn activity(event: &Event) -> Option<String> {
         }
         Event::MessageEnd { message: Message::Assistant(reply) } => {
             format!("[retrying in {:.1?}] {}", reply.retry?.delay, reply.error_message.as_deref()?)
+        }
+        Event::Recovery { step, messages } => {
+            let what = match step {
+                RecoveryStep::Reasoning => "removed stale reasoning from",
+                RecoveryStep::Images => "left out images of",
+                RecoveryStep::Results => "cut the results in",
+                RecoveryStep::OldestTurns => "left out the oldest",
+            };
+            format!("[recovering] {what} {messages} messages")
         }
         Event::Custom(it) if it["type"] == "compaction_end" => match it["errorMessage"].as_str() {
             Some(error) => format!("[compaction failed] {error}"),

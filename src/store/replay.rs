@@ -79,13 +79,13 @@ pub(crate) fn replay(path: &[Entry]) -> Result<Replayed, BoxError> {
     }
 
     let add = |state: &mut Replayed, entry: &Entry, message: Option<Message>| {
-        let edited = match (message, edits.get(entry.id())) {
+        let shown = match (message, edits.get(entry.id())) {
             (None, _) | (_, Some(Value::Null)) => None,
-            (Some(message), Some(edit)) => Some(with_content(&message, &edit["content"])?),
+            (Some(message), Some(edit)) => Some(edited(&message, edit)?),
             (message, None) => message,
         };
-        state.ids.extend(edited.as_ref().map(|_| entry.shared_id()));
-        state.messages.extend(edited);
+        state.ids.extend(shown.as_ref().map(|_| entry.shared_id()));
+        state.messages.extend(shown);
         Ok::<_, serde_json::Error>(())
     };
     let mut rest = path;
@@ -123,8 +123,20 @@ fn message_of(entry: &Entry) -> Result<Option<Message>, BoxError> {
     Ok(Some(serde_json::from_value(message).map_err(damaged)?))
 }
 
-fn with_content(message: &Message, content: &Value) -> Result<Message, serde_json::Error> {
+fn edited(message: &Message, edit: &Value) -> Result<Message, serde_json::Error> {
+    let content = &edit["content"];
     let mut json = json!(message);
+    if let Some(result) = message.as_tool_result() {
+        // Any other edit may be there to take text away, so the model must not page through it.
+        json["uncut"] = Value::Null;
+        if edit["uncut"].is_object() {
+            json["uncut"] = edit["uncut"].clone();
+            json["uncut"]["text"] = match &result.uncut {
+                Some(uncut) => json!(uncut.text),
+                None => json!(result.text()),
+            };
+        }
+    }
     json["content"] =
         content.as_str().map_or(content.clone(), |text| json!([{ "type": "text", "text": text }]));
     serde_json::from_value(json)

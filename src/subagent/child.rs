@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Limits;
 use super::report::{Evidence, Report, State};
-use crate::{CancellationToken, EndReason, Outcome, RunError, Value, async_trait};
+use crate::{CancellationToken, ErrorKind, Outcome, RunError, Value, async_trait};
 
 /// How long a child that is told to stop has for its last events. Well inside a tool's grace period.
 const WIND_UP: Duration = Duration::from_millis(700);
@@ -65,15 +65,15 @@ pub(super) enum Ending {
     Answered,
     /// Its run ended before the model had.
     Unfinished(String),
-    /// Its process did not behave.
+    /// Its model gave no answer, or its process did not behave.
     Broken(String),
 }
 
 impl Ending {
     pub fn of(result: Result<Outcome, RunError>) -> Self {
-        match result.map(|outcome| outcome.reason) {
-            Ok(EndReason::Truncated) => Self::Unfinished("the output limit cut its answer".into()),
+        match result {
             Ok(_) => Self::Answered,
+            Err(error) if error.kind() == ErrorKind::NoAnswer => Self::Broken(error.to_string()),
             Err(error) => Self::Unfinished(error.to_string()),
         }
     }
@@ -139,8 +139,9 @@ impl Delegation {
                 (State::TimedOut, format!("it ran out of its {timeout:?}"))
             }
             (Some(state), _) => (state, String::new()),
-            (None, Ending::Answered) if evidence.has_text() && !evidence.has_answer() => {
-                (State::Partial, "it ended without a final message".into())
+            (None, Ending::Answered) if !evidence.has_answer() => {
+                let state = if evidence.has_text() { State::Partial } else { State::Failed };
+                (state, "it ended without a final message".into())
             }
             (None, Ending::Answered) => return evidence.report(State::Completed, "", ""),
             (None, Ending::Unfinished(why)) if evidence.has_text() => (State::Partial, why),

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::Limits;
-use crate::message::StopReason;
+use crate::message::{CustomMessage, StopReason};
 use crate::{Message, Usage, Value, json};
 
 /// Where a child stands. All but the first are final.
@@ -18,7 +18,7 @@ pub enum State {
     Completed,
     /// A limit or a failed request ended it after it had said something.
     Partial,
-    /// It ended like that with nothing said, or its process broke.
+    /// It gave no answer, or it ended like that with nothing said, or its process broke.
     Failed,
     /// Its time ran out.
     TimedOut,
@@ -87,6 +87,8 @@ pub(super) struct Evidence {
     latest: String,
     /// Its replies without calls. A request that comes during the first leads to more.
     answer: String,
+    /// The length of `answer` before the last reply.
+    earlier_answer: usize,
     usage: Usage,
     is_cost_known: bool,
 }
@@ -94,7 +96,7 @@ pub(super) struct Evidence {
 impl Evidence {
     pub fn new(limits: Limits) -> Self {
         let (earlier, latest, answer, usage) = Default::default();
-        Self { limits, earlier, latest, answer, usage, is_cost_known: true }
+        Self { limits, earlier, latest, answer, earlier_answer: 0, usage, is_cost_known: true }
     }
 
     pub fn note(&mut self, event: &Value) {
@@ -117,7 +119,12 @@ impl Evidence {
                 let Ok(message) = Message::deserialize(&event["message"]) else { return };
                 let usage = Usage::of(std::slice::from_ref(&message));
                 self.usage = self.usage + usage;
+                // The last reply was no answer after all.
+                if matches!(&message, Message::Custom(it) if it.kind == CustomMessage::REMINDER) {
+                    self.answer.truncate(self.earlier_answer);
+                }
                 if let Some(reply) = message.as_assistant() {
+                    self.earlier_answer = self.answer.len();
                     self.is_cost_known &= usage.cost.is_some() || reply.content.is_empty();
                     self.latest = reply.text();
                     if reply.stop_reason == StopReason::Stop && self.answer.len() <= room {

@@ -114,6 +114,7 @@ async fn go_on(session: &Session, cancelled: impl Future) -> Result<Ending, Erro
         Ok(EndReason::Stopped | EndReason::Consumed) => {
             note(session, STOPPED, Value::Null).await.map(|()| Ending::Completed)
         }
+        Err(failed) if failed.kind() == ErrorKind::Truncated => Ok(Ending::Truncated),
         Err(failed) if failed.kind() != ErrorKind::NothingToResume => Err(failed.error),
         _ => Ok(match session.messages().last().and_then(Message::as_assistant) {
             Some(reply) if reply.stop_reason == StopReason::Length => Ending::Truncated,

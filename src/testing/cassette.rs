@@ -37,8 +37,10 @@ impl Exchange {
     /// What identifies a request: no host, query or header.
     fn asked(request: &HttpRequest) -> Self {
         let mut json: Value = serde_json::from_slice(&request.body().concat()).unwrap_or_default();
-        // It is the session's id, which is new in every run.
-        json.as_object_mut().map(|fields| fields.shift_remove("prompt_cache_key"));
+        // These hold the session's id, which is new in every run.
+        for name in ["prompt_cache_key", "session_id"] {
+            json.as_object_mut().map(|fields| fields.shift_remove(name));
+        }
         let path = request.uri().path().into();
         Self { path, request: json, status: None, headers: Vec::new(), body: String::new() }
     }

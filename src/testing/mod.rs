@@ -26,7 +26,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use crate::error::Error;
-use crate::provider::{DeltaStream, Model, Prices, Provider, Request};
+use crate::provider::{DeltaStream, Facts, Model, Prices, Provider, Request};
 use crate::sync::lock;
 pub use cassette::{Recorder, Replayer};
 pub use reply::Reply;
@@ -82,6 +82,13 @@ impl ScriptedProvider {
     #[must_use]
     pub fn prices(mut self, prices: Prices) -> Self {
         self.model.prices = Some(prices);
+        self
+    }
+
+    /// Changes what is known about the model, such as its context window.
+    #[must_use]
+    pub fn facts(mut self, change: impl FnOnce(&mut Facts)) -> Self {
+        change(self.model.facts_mut());
         self
     }
 

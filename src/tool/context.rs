@@ -79,6 +79,7 @@ pub struct ToolContext {
     pub(crate) inner: Option<Arc<ToolCall>>,
     pub(crate) progress: Arc<Progress>,
     pub(crate) position: usize,
+    pub(crate) max_result_bytes: usize,
 }
 
 impl ToolContext {
@@ -90,6 +91,12 @@ impl ToolContext {
     /// What [`Tool::inner_call`](super::Tool::inner_call) gave, as the hooks have allowed it.
     pub fn inner_call(&self) -> Option<&ToolCall> {
         self.inner.as_deref()
+    }
+
+    /// How much text this call's result can have before it is cut. A tool that pages should make its
+    /// pages fit.
+    pub fn max_result_bytes(&self) -> usize {
+        self.max_result_bytes
     }
 
     /// Shows progress as an event, without waiting.
@@ -109,6 +116,7 @@ impl Default for ToolContext {
             inner: None,
             progress: Arc::new(Progress::new(0)),
             position: 0,
+            max_result_bytes: usize::MAX,
         }
     }
 }

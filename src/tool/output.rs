@@ -21,6 +21,9 @@ pub struct ToolOutput {
     pub terminate: bool,
     /// Tokens that the tool itself spent, which count towards the run's.
     pub usage: Option<Box<Usage>>,
+    /// Has the text cut at this length, if that is below the agent's own limit. The whole is kept,
+    /// and the model can page through it.
+    pub max_bytes: Option<usize>,
 }
 
 impl ToolOutput {
@@ -44,6 +47,12 @@ impl ToolOutput {
     #[must_use]
     pub fn with_usage(self, usage: Usage) -> Self {
         Self { usage: Some(Box::new(usage)), ..self }
+    }
+
+    /// Sets [`max_bytes`](Self::max_bytes).
+    #[must_use]
+    pub fn with_max_bytes(self, bytes: usize) -> Self {
+        Self { max_bytes: Some(bytes), ..self }
     }
 
     /// Sets [`terminate`](Self::terminate).

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::arguments::Validator;
 use crate::error::Error;
+use crate::message::json_size;
 
 /// The longest tool name that every provider takes.
 pub(crate) const MAX_NAME_LEN: usize = 64;
@@ -107,6 +108,11 @@ impl ToolSpec {
             Ok(validator) => validator.validate(arguments, respelt),
             Err(problem) => Err(format!("The tool's own schema is invalid: {problem}")),
         }
+    }
+
+    /// About how many bytes it adds to a request.
+    pub(crate) fn size(&self) -> usize {
+        self.name().len() + self.description().len() + json_size(self.parameters())
     }
 
     pub(crate) fn check(&self) -> Result<(), Error> {

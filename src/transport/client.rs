@@ -18,7 +18,7 @@ use crate::error::{Error, ErrorKind};
 
 /// The default transport: reqwest with rustls. Clones share one connection pool.
 ///
-/// It follows no redirects, and honours the usual proxy variables except for plain HTTP to this
+/// It follows no redirects, and honours the usual proxy variables, SOCKS too, except for plain HTTP to this
 /// machine.
 #[derive(Clone, Debug, Default)]
 pub struct HttpTransport(Arc<Clients>);
@@ -73,7 +73,15 @@ impl Transport for HttpTransport {
             let port = uri.port().map(|port| format!(":{port}")).unwrap_or_default();
             let message = format!("could not reach {}{port}", uri.host().unwrap_or_default());
             let kind = if error.is_builder() { ErrorKind::Config } else { ErrorKind::Network };
-            Error::new(kind, message).with_cause(error.without_url())
+            let error = Error::new(kind, message).with_cause(error.without_url());
+            // rustls's error arrives inside others that cannot be unwrapped.
+            if error.to_string().contains("invalid peer certificate") {
+                error
+                    .with_transient(false)
+                    .with_note("SSL_CERT_FILE can name an authority to trust")
+            } else {
+                error
+            }
         };
         let request = request.map(|buffers| reqwest::Body::wrap(Buffers(buffers.into_iter())));
         let response = self.client(&uri, false)?.execute(request.try_into().map_err(failed)?).await;

@@ -13,7 +13,7 @@ use super::FileCall;
 use super::roots::{Need, Place};
 use super::splice::{Replacement, splice};
 use super::write::Target;
-use crate::{CancellationToken, ToolError, ToolOutput, Value, json};
+use crate::{ToolContext, ToolError, ToolOutput, Value, json};
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
 const CONTEXT_LINES: usize = 4;
@@ -42,7 +42,8 @@ impl FileCall for Edit {
         &self.path
     }
 
-    fn run(&self, place: &Place<'_>, cancel: &CancellationToken) -> Result<ToolOutput, ToolError> {
+    fn run(&self, place: &Place<'_>, cx: &ToolContext) -> Result<ToolOutput, ToolError> {
+        let cancel = cx.cancellation();
         let lone = match (self.old_text.clone(), self.new_text.clone()) {
             (Some(old_text), _) if old_text.is_empty() && !self.edits.is_empty() => None,
             (Some(old_text), Some(new_text)) => Some(Replacement { old_text, new_text }),

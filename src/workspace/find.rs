@@ -7,7 +7,7 @@ use super::listing::Listing;
 use super::roots::{Need, Place};
 use super::walk::{Glob, Hit, walk};
 use super::{FileCall, MAX_LINES};
-use crate::{CancellationToken, ToolError, ToolOutput};
+use crate::{ToolContext, ToolError, ToolOutput};
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct Find {
@@ -33,7 +33,8 @@ impl FileCall for Find {
         self.path.as_deref().unwrap_or(".")
     }
 
-    fn run(&self, place: &Place<'_>, cancel: &CancellationToken) -> Result<ToolOutput, ToolError> {
+    fn run(&self, place: &Place<'_>, cx: &ToolContext) -> Result<ToolOutput, ToolError> {
+        let cancel = cx.cancellation();
         let (glob, limit) =
             (&Glob::new(&self.pattern)?, self.limit.unwrap_or(1000).clamp(1, MAX_LINES));
         let paths = walk(place, limit, cancel, || {

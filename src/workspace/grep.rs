@@ -13,7 +13,7 @@ use super::listing::Listing;
 use super::roots::{Need, Place};
 use super::walk::{Glob, Hit, walk};
 use super::{FileCall, MAX_BYTES, MAX_LINES};
-use crate::{CancellationToken, ToolError, ToolOutput};
+use crate::{CancellationToken, ToolContext, ToolError, ToolOutput};
 
 const DEFAULT_LIMIT: usize = 100;
 const LONGEST_LINE_SHOWN: usize = 500;
@@ -47,7 +47,8 @@ impl FileCall for Grep {
         self.path.as_deref().unwrap_or(".")
     }
 
-    fn run(&self, place: &Place<'_>, cancel: &CancellationToken) -> Result<ToolOutput, ToolError> {
+    fn run(&self, place: &Place<'_>, cx: &ToolContext) -> Result<ToolOutput, ToolError> {
+        let cancel = cx.cancellation();
         let mut matcher = RegexMatcherBuilder::new();
         matcher
             .case_insensitive(self.ignore_case == Some(true))

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::listing::Listing;
 use super::roots::{Need, Place};
 use super::{FileCall, MAX_LINES, check};
-use crate::{CancellationToken, ToolError, ToolOutput};
+use crate::{ToolContext, ToolError, ToolOutput};
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct Ls {
@@ -27,7 +27,8 @@ impl FileCall for Ls {
         self.path.as_deref().unwrap_or(".")
     }
 
-    fn run(&self, place: &Place<'_>, cancel: &CancellationToken) -> Result<ToolOutput, ToolError> {
+    fn run(&self, place: &Place<'_>, cx: &ToolContext) -> Result<ToolOutput, ToolError> {
+        let cancel = cx.cancellation();
         let limit = self.limit.unwrap_or(500).clamp(1, MAX_LINES);
         let (mut first, mut cut_at) = (BTreeSet::new(), None);
         for entry in place.root.read_dir(&place.relative)? {

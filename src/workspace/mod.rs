@@ -39,7 +39,8 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
 use crate::{
-    Access, CancellationToken, Error, ExecutionMode, FnTool, Tool, ToolError, ToolOutput, tool_fn,
+    Access, CancellationToken, Error, ExecutionMode, FnTool, Tool, ToolContext, ToolError,
+    ToolOutput, tool_fn,
 };
 use roots::{Need, Roots};
 
@@ -137,10 +138,10 @@ impl Workspace {
         let roots = Arc::new(self.roots.clone());
         let for_keys = roots.clone();
         let tool = tool_fn(name, C::ABOUT, move |call: C, cx| {
-            let (roots, cancel) = (roots.clone(), cx.cancellation().clone());
+            let roots = roots.clone();
             let work = move || {
-                let result =
-                    roots.locate(call.path(), C::NEED).and_then(|place| call.run(&place, &cancel));
+                let place = roots.locate(call.path(), C::NEED, cx.get().as_ref());
+                let result = place.and_then(|place| call.run(&place, &cx));
                 result.map_err(|error| ToolError::new(format!("{:.300}: {error}", call.path())))
             };
             async { tokio::task::spawn_blocking(work).await? }
@@ -166,11 +167,7 @@ trait FileCall: DeserializeOwned + JsonSchema + Send + 'static {
 
     fn path(&self) -> &str;
 
-    fn run(
-        &self,
-        place: &roots::Place<'_>,
-        cancel: &CancellationToken,
-    ) -> Result<ToolOutput, ToolError>;
+    fn run(&self, place: &roots::Place<'_>, cx: &ToolContext) -> Result<ToolOutput, ToolError>;
 }
 
 fn check(cancel: &CancellationToken) -> Result<(), ToolError> {

@@ -8,10 +8,13 @@ use serde::Deserialize;
 
 use super::roots::{Need, Place};
 use super::{FileCall, MAX_BYTES, MAX_LINES, check, image};
-use crate::{CancellationToken, ToolError, ToolOutput};
+use crate::{CancellationToken, ToolContext, ToolError, ToolOutput};
 
 /// How far to look for a NUL, as git does.
 const BINARY_PROBE: u64 = 8000;
+/// Room for the note that ends a page.
+const NOTE_BYTES: usize = 128;
+const SMALLEST_PAGE: usize = 256;
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct Read {
@@ -21,6 +24,8 @@ pub(super) struct Read {
     offset: Option<usize>,
     /// The most lines to show.
     limit: Option<usize>,
+    /// The byte of the first line to start at, counted from 1, for a line that was cut.
+    column: Option<u64>,
 }
 
 impl FileCall for Read {
@@ -32,7 +37,8 @@ impl FileCall for Read {
         &self.path
     }
 
-    fn run(&self, place: &Place<'_>, cancel: &CancellationToken) -> Result<ToolOutput, ToolError> {
+    fn run(&self, place: &Place<'_>, cx: &ToolContext) -> Result<ToolOutput, ToolError> {
+        let cancel = cx.cancellation();
         let mut file = place.open()?;
         if let Some(image) = image::show(&file)? {
             return Ok(image);
@@ -57,7 +63,12 @@ impl FileCall for Read {
                 }
             };
         }
-        page(&mut text, first, self.limit.unwrap_or(MAX_LINES).clamp(1, MAX_LINES))
+        let column = self.column.unwrap_or(1).max(1);
+        skip_columns(&mut text, column, cancel)?;
+        let lines = self.limit.unwrap_or(MAX_LINES).clamp(1, MAX_LINES);
+        let bytes =
+            cx.max_result_bytes().saturating_sub(NOTE_BYTES).clamp(SMALLEST_PAGE, MAX_BYTES);
+        page(&mut text, Page { first, column, lines, bytes })
     }
 }
 
@@ -83,23 +94,57 @@ fn skip_lines(
     Ok(skipped)
 }
 
-fn page(text: &mut impl BufRead, first: usize, limit: usize) -> Result<ToolOutput, ToolError> {
-    let (mut page, mut raw) = (String::new(), Vec::new());
+fn skip_columns(
+    text: &mut impl BufRead,
+    column: u64,
+    cancel: &CancellationToken,
+) -> Result<(), ToolError> {
+    let mut rest = text.take(column - 1);
+    while rest.limit() > 0 {
+        check(cancel)?;
+        let buffer = rest.fill_buf()?;
+        if buffer.is_empty() || buffer.contains(&b'\n') {
+            return Err(format!("column {column} is past the end of the line").into());
+        }
+        let length = buffer.len();
+        rest.consume(length);
+    }
+    Ok(())
+}
+
+/// Where a page begins, and the most that it shows.
+struct Page {
+    first: usize,
+    column: u64,
+    lines: usize,
+    bytes: usize,
+}
+
+fn page(
+    text: &mut impl BufRead,
+    Page { first, column, lines, bytes }: Page,
+) -> Result<ToolOutput, ToolError> {
+    let mut page = String::new();
+    let mut raw = Vec::new();
     for number in first.. {
         raw.clear();
         // More than can fit, even if a CR goes.
-        if text.take(MAX_BYTES as u64 + 2).read_until(b'\n', &mut raw)? == 0 {
+        if text.take(bytes as u64 + 2).read_until(b'\n', &mut raw)? == 0 {
             break;
         }
         let line = String::from_utf8_lossy(&raw).replace("\r\n", "\n");
-        if number == first && line.len() > MAX_BYTES {
-            let (start, next) = (&line[..line.floor_char_boundary(MAX_BYTES)], number + 1);
+        if number == first && line.len() > bytes && raw.len() > bytes {
+            let is_inside_a_character = |at: &usize| raw[*at] & 0xC0 == 0x80;
+            let end =
+                (bytes - 3..=bytes).rev().find(|at| !is_inside_a_character(at)).unwrap_or(bytes);
+            let start = String::from_utf8_lossy(&raw[..end]);
+            let next = column + end as u64;
             page = format!(
-                "{start}\n\n[Line {number} is cut at {MAX_BYTES} bytes; a shell can show the rest. The next line is at offset={next}, if there is one.]"
+                "{start}\n\n[Line {number} is cut. It goes on at offset={number}, column={next}.]"
             );
             break;
         }
-        if number - first == limit || page.len() + line.len() > MAX_BYTES {
+        if number > first && (number - first == lines || page.len() + line.len() > bytes) {
             page += &format!(
                 "\n[Lines {first} to {}. The rest begins at offset={number}.]",
                 number - 1

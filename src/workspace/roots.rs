@@ -13,7 +13,7 @@ use cap_std::ambient_authority;
 use cap_std::fs::Dir;
 
 use super::spill::Spill;
-use crate::{Error, Folders, ToolError};
+use crate::{Error, Folders, Session, ToolError};
 
 /// As many as Linux follows.
 const MAX_LINKS: usize = 40;
@@ -63,10 +63,21 @@ impl Roots {
             .map_or_else(|_| path.to_owned(), |real| real.to_string_lossy().into_owned())
     }
 
-    pub fn locate(&self, path: &str, need: Need) -> Result<Place<'_>, ToolError> {
-        let real = self.resolve(path)?;
-        let (spilled, holds) = (self.spill.folder(), |root: &&PathBuf| real.starts_with(root));
-        let readable = self.folders.readable.iter().chain(&spilled).find(holds);
+    pub fn locate(
+        &self,
+        path: &str,
+        need: Need,
+        session: Option<&Session>,
+    ) -> Result<Place<'_>, ToolError> {
+        let saved = session.and_then(|session| session.saved_file(Path::new(path)));
+        let saved_in = saved.as_ref().and_then(|file| Some(file.parent()?.to_owned()));
+        let real = match saved {
+            Some(file) => file,
+            None => self.resolve(path)?,
+        };
+        let spilled = self.spill.folder();
+        let holds = |root: &&PathBuf| real.starts_with(root);
+        let readable = self.folders.readable.iter().chain(&spilled).chain(&saved_in).find(holds);
         let root = match (self.folders.writable.iter().find(holds), readable) {
             (Some(root), _) => root,
             (None, Some(root)) if need == Need::Read => root,

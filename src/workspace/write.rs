@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use super::roots::{Need, Place};
 use super::{FileCall, check};
-use crate::{CancellationToken, ToolError, ToolOutput};
+use crate::{CancellationToken, ToolContext, ToolError, ToolOutput};
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct Write {
@@ -29,7 +29,8 @@ impl FileCall for Write {
         &self.path
     }
 
-    fn run(&self, place: &Place<'_>, cancel: &CancellationToken) -> Result<ToolOutput, ToolError> {
+    fn run(&self, place: &Place<'_>, cx: &ToolContext) -> Result<ToolOutput, ToolError> {
+        let cancel = cx.cancellation();
         if self.path.ends_with('/') {
             return Err("it is a folder".into());
         }

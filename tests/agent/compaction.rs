@@ -175,11 +175,65 @@ async fn the_summary_sees_what_the_model_saw_and_lists_the_files() {
     );
 }
 
+/// Talks at length and reads a file of its own in each of `turns` turns.
+fn worker(turns: usize, summary: Reply, log: &Log) -> ScriptedProvider {
+    let done = std::sync::atomic::AtomicUsize::new(0);
+    model(8000, log, move |request| {
+        if is_summary(request) {
+            return summary.clone();
+        }
+        assert!(texts(request.messages()).contains(&"Paint it TEAL.".to_owned()));
+        match done.fetch_add(1, std::sync::atomic::Ordering::Relaxed) {
+            n if n < turns => {
+                Reply::text(long(n)).and_call("read", json!({ "path": format!("{n:0>200}") }))
+            }
+            _ => "done".into(),
+        }
+    })
+    .facts(|facts| facts.context_window = Some(8000))
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_run_keeps_its_prompt_and_its_steering_whether_or_not_summaries_work() {
+    let filtered = Reply::error(Error::new(ErrorKind::Refused, "filtered"));
+    for summary in [Reply::text("The gist."), Reply::new(), filtered] {
+        let log = Log::default();
+        let agent = Agent::builder(worker(60, summary, &log)).hook(Compaction::new());
+        let agent = agent.store(MemoryStore::new());
+        let session = agent.clone().build().unwrap().open("c").await.unwrap();
+        session.steer("Two coats.").unwrap();
+        assert_eq!(session.prompt("Paint it TEAL.").await.unwrap().text(), "done");
+        let kept = texts(&session.messages());
+        assert_eq!(kept[1..3], ["Paint it TEAL.", "Two coats."]);
+        assert!(kept[0].len() < 2500, "{}", kept[0]);
+        assert!((2..=60).contains(&log.lines().len()), "{} summaries", log.lines().len());
+        assert_eq!(texts(&agent.build().unwrap().open("c").await.unwrap().messages()), kept);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn where_instructions_fill_the_window_a_summary_is_not_written_on_every_turn() {
+    let log = Log::default();
+    let summaries = log.clone();
+    let model = ScriptedProvider::from_fn(move |request| {
+        if is_summary(request) {
+            summaries.push("asked");
+        }
+        plain(request).usage(Usage { input: 6000, ..Usage::default() })
+    });
+    let session =
+        Agent::builder(model).hook(Compaction::new().window(8000)).build().unwrap().session();
+    for _ in 0..10 {
+        session.prompt("and then?").await.unwrap();
+    }
+    assert_eq!(log.lines().len(), 1);
+}
+
 proptest! {
     #![proptest_config(seeded(200))]
 
     #[test]
-    fn a_call_is_never_parted_from_its_result(turns in prop::collection::vec((0..4usize, 0..900usize), 1..10), keep in 0..900u64) {
+    fn a_call_is_never_parted_from_its_result(turns in prop::collection::vec((0..4usize, 0..900usize), 2..10), keep in 0..900u64) {
         let mut messages = vec![Message::user("go")];
         for (calls, size) in turns {
             let calls: Vec<_> = (0..calls).map(|n| ToolCall::new(n.to_string(), "t", json!({}))).collect();
@@ -195,6 +249,9 @@ proptest! {
             session.messages()
         });
         assert_valid(&kept);
-        prop_assert!(kept.len() > 1 && messages[1..].ends_with(&kept[1..]));
+        // After the summary come the latest prompt and the end of the transcript, which may include it.
+        let prompt = messages.iter().rfind(|it| matches!(it, Message::User(_))).unwrap();
+        prop_assert!(kept.iter().any(|it| it.is(prompt)));
+        prop_assert!(kept.len() > 1 && messages[1..].ends_with(&kept[1 + usize::from(kept[1].is(prompt))..]));
     }
 }

@@ -99,7 +99,8 @@ async fn a_call_whose_arguments_change_after_they_closed_is_thrown_away() {
             let open = Delta::ToolCall { block: 0, id: "c".into(), name: "read".into() };
             let calls = [open, json(r#"{"tag":"}\"","ms":1}"#), json("{}")];
             let deltas = calls.into_iter().filter(move |_| request.messages().len() == 1);
-            let deltas = futures::stream::iter(deltas.chain([Delta::End(Finish::Stop)]));
+            let answer = Delta::Text { block: 1, text: "ok".into() };
+            let deltas = futures::stream::iter(deltas.chain([answer, Delta::End(Finish::Stop)]));
             deltas
                 .then(async |delta| {
                     sleep(ms(10)).await;

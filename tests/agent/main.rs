@@ -1,5 +1,6 @@
 //! The agent's behaviour through its public API, on the scripted model and tokio's paused clock.
 
+mod answers;
 mod approvals;
 mod arguments;
 mod compaction;
@@ -12,6 +13,7 @@ mod files;
 mod hooks;
 mod json;
 mod mocks;
+mod overlong;
 mod promises;
 mod retry;
 mod sessions;

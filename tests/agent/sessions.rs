@@ -52,7 +52,6 @@ async fn each_way_of_ending_well_has_its_reason() {
     let stop = tool_fn("stop", "", |(), _| async { Ok(ToolOutput::new("bye").terminating()) });
     for (reply, reason) in [
         (Reply::text("all"), EndReason::Completed),
-        (Reply::text("hal").truncated(), EndReason::Truncated),
         (Reply::call("stop", json!({})), EndReason::Stopped),
     ] {
         assert_eq!(

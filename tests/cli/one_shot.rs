@@ -212,3 +212,43 @@ async fn json_mode_writes_updates_as_they_serialise() {
     );
     assert_eq!(expected.len(), 9);
 }
+
+#[test]
+fn flags_set_the_output_limit_headers_and_body_fields_and_leave_out_images() {
+    let rig = Rig::new([
+        Response::new("", &[("read", json!({ "path": "dot.bmp" }))]),
+        Response::text("ok"),
+    ]);
+    let header = b"BM\x3a\0\0\0\0\0\0\0\x36\0\0\0\x28\0\0\0\x01\0\0\0\x01\0\0\0\x01\0\x18\0";
+    std::fs::write(rig.folder.path().join("work/dot.bmp"), [&header[..], &[0; 28]].concat())
+        .unwrap();
+    let flags = [
+        "--max-tokens=50",
+        "--text-only",
+        "--header=Authorization: $TOKEN",
+        "--body-field=top_k=4",
+    ];
+    let mut command = rig.command(&[&flags[..], &["--body-field=user=ann", "go"]].concat());
+    let ran = Ran::from(
+        command.env("TOKEN", "Basic abc").stdin(std::process::Stdio::null()).output().unwrap(),
+    );
+    assert_eq!(ran.code, Some(0), "{ran:?}");
+    let sent = rig.requests().pop().unwrap();
+    let fields = ["max_tokens", "authorization", "top_k", "user"].map(|name| sent[name].clone());
+    assert_eq!(fields, [json!(50), json!("Basic abc"), json!(4), json!("ann")]);
+    assert!(sent["messages"].to_string().contains("An image was left out"), "{sent}");
+
+    let ran = rig.run(&["--header", "secret-value", "go"], "");
+    assert!(ran.code == Some(1) && !ran.err.contains("secret-value"), "{ran:?}");
+}
+
+#[test]
+fn a_cut_answer_exits_well_only_in_json_mode_and_an_empty_one_never() {
+    for (reply, codes) in
+        [(Response::text("hal").truncated(), [1, 0]), (Response::text(""), [1, 1])]
+    {
+        let exits = ["text", "json"]
+            .map(|mode| Rig::new(vec![reply.clone(); 2]).run(&["--mode", mode, "go"], "").code);
+        assert_eq!(exits, codes.map(Some));
+    }
+}

@@ -26,6 +26,8 @@ pub async fn play(scenario: Scenario) -> Value {
         .hook(stage.clone())
         .steering_mode(scenario.config.steering_mode)
         .follow_up_mode(scenario.config.follow_up_mode)
+        // Pi takes an empty reply for an answer.
+        .require_answer(false)
         // Pi waits for ever for a tool that ignores an abort.
         .abort_grace(Duration::from_secs(300));
     if scenario.config.tool_execution == ExecutionMode::Sequential {

@@ -84,7 +84,9 @@ async fn play(format: Format, case: &Value) {
             .unwrap();
 
     let expect = &case["expect"];
-    assert_eq!(result.is_ok(), expect["outcome"] == "ok", "{result:?}");
+    // As in JSON mode, where the reply's `stopReason` shows that it was cut.
+    let exits_well = result.as_ref().err().is_none_or(|it| it.kind() == ErrorKind::Truncated);
+    assert_eq!(exits_well, expect["outcome"] == "ok", "{result:?}");
     judge_messages(expect, &result.unwrap_or_else(|failed| failed.outcome));
     judge_requests(format, expect, &server.seen());
 }

@@ -125,3 +125,25 @@ async fn the_key_does_not_follow_a_redirect() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_request_can_go_through_a_socks_proxy() {
+    let (listener, url) = listen().await;
+    let proxy = reqwest::Proxy::all(url.replace("http", "socks5")).unwrap();
+    let transport = HttpTransport::from_builder(reqwest::Client::builder().proxy(proxy)).unwrap();
+    // The proxy plays the server too.
+    let serve = async {
+        let mut peer = Peer::accept(&listener).await;
+        for (length, answer) in [(3, "\x05\0"), (10, "\x05\0\0\x01\0\0\0\0\0\0")] {
+            let mut asked = vec![0; length];
+            peer.0.read_exact(&mut asked).await.unwrap();
+            assert_eq!(asked[0], 5);
+            peer.write(answer).await;
+        }
+        peer.request().await;
+        peer.stream(&Format::Anthropic.events(&["ok"], &[])).await;
+        peer
+    };
+    let (outcome, _peer) = tokio::join!(agent(&url, transport).prompt("go").into_future(), serve);
+    assert_eq!(outcome.unwrap().text(), "ok");
+}

@@ -17,6 +17,7 @@ enum Act {
     Answer,
     Call,
     AnswerAndClose,
+    AnswerAndPing,
     Forget,
     Break,
     Stall,
@@ -89,6 +90,11 @@ async fn serve(script: Arc<Mutex<Script>>, socket: TcpStream, number: usize) {
         let (act, events) = take(&script, &format!("ws{number}"), &request);
         for event in events {
             socket.send(Frame::text(format!("{event:#}"))).await.unwrap();
+        }
+        if act == Act::AnswerAndPing {
+            socket.send(Frame::Ping("there?".into())).await.unwrap();
+            assert!(socket.next().await.unwrap().unwrap().is_pong());
+            script.lock().unwrap().log.push("pong".into());
         }
         if let Act::AnswerAndClose | Act::Break = act {
             return;
@@ -216,4 +222,24 @@ async fn a_request_that_gets_no_answer_is_not_sent_again_behind_the_retry_policy
     let (agent, script) = start(&[Act::Ignore], |it| it.idle_timeout(Duration::from_secs(1))).await;
     let failed = agent.retry(RetryPolicy::never()).build().unwrap().prompt("go").await.unwrap_err();
     assert_eq!((failed.kind(), script.lock().unwrap().log.len()), (ErrorKind::Timeout, 1));
+}
+
+#[tokio::test]
+async fn an_idle_socket_answers_pings_and_an_old_one_is_replaced() {
+    let (agent, script) = start(&[Act::AnswerAndPing], |it| it).await;
+    let session = agent.build().unwrap().session();
+    session.prompt("one").await.unwrap();
+    let answered = async {
+        while script.lock().unwrap().log.len() < 2 {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(30), answered).await.unwrap();
+    for prompt in ["two", "three"] {
+        tokio::time::pause();
+        tokio::time::advance(Duration::from_secs(25 * 60)).await;
+        tokio::time::resume();
+        session.prompt(prompt).await.unwrap();
+    }
+    assert_eq!(script.lock().unwrap().log, ["ws1 1 -", "pong", "ws1 1 r1", "ws2 5 -"]);
 }

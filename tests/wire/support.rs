@@ -150,6 +150,11 @@ impl Response {
         Self { status: Some(status), ..Self::ok([body.to_string()]) }
     }
 
+    /// A 400 with this message.
+    pub fn refusal(message: &str) -> Self {
+        Self::failure(400, json!({ "error": { "message": message } }))
+    }
+
     pub fn header(mut self, name: &str, value: &str) -> Self {
         self.headers.push((name.into(), value.into()));
         self
@@ -224,6 +229,59 @@ impl Transport for Server {
     }
 }
 
+/// A named provider's model on a fake server.
+pub struct Vendor {
+    pub endpoint: Endpoint,
+    pub server: Server,
+}
+
+impl Vendor {
+    /// Its server always says "ok".
+    pub fn new(provider: &str, model: &str) -> Self {
+        Self::playing(provider, model, [])
+    }
+
+    /// Its server plays these responses, and says "ok" from then on.
+    pub fn playing(provider: &str, model: &str, first: impl IntoIterator<Item = Response>) -> Self {
+        let format = match provider {
+            "anthropic" => Format::Anthropic,
+            "openai" => Format::Responses,
+            "google" => Format::Gemini,
+            _ => Format::Chat,
+        };
+        let server = Server::new(first.into_iter().chain([format.says("ok")]));
+        let endpoint = Endpoint::named(provider, model).unwrap().base_url("http://127.0.0.1/v1");
+        Self { endpoint: endpoint.api_key(KEY).transport(server.clone()), server }
+    }
+
+    /// The body that an agent with these settings sends, in the conversation `s1`.
+    pub async fn sent(&self, agent: impl FnOnce(AgentBuilder) -> AgentBuilder) -> Value {
+        let agent = agent(Agent::builder(self.endpoint.clone())).build().unwrap();
+        agent.open("s1").await.unwrap().prompt("go").await.unwrap();
+        self.server.last().json()
+    }
+
+    /// The body that is sent for a prompt after this history.
+    pub async fn sent_after(&self, history: impl IntoIterator<Item = Message>) -> Value {
+        let session = Agent::builder(self.endpoint.clone()).build().unwrap().session();
+        session.append(history).unwrap();
+        session.prompt("go").await.unwrap();
+        self.server.last().json()
+    }
+}
+
+/// A reply that counts as this model's own, so that its signatures go back.
+pub fn written_by(
+    model: &provider::Model,
+    content: Vec<message::Block>,
+) -> message::AssistantMessage {
+    let mut reply = message::AssistantMessage::new(content, message::StopReason::Stop);
+    reply.api = model.api.clone();
+    reply.provider = model.provider.clone();
+    reply.model = model.id.clone();
+    reply
+}
+
 /// The first reply to one request, with no retry and no tools.
 pub async fn reply_to(
     format: Format,
@@ -232,7 +290,9 @@ pub async fn reply_to(
     let endpoint = format.endpoint("m", &Server::new([response]));
     let agent = Agent::builder(endpoint).retry(RetryPolicy::never()).max_turns(1).build().unwrap();
     let outcome = match agent.prompt("go").await {
-        Err(failed) if failed.kind() != ErrorKind::TurnLimit => return Err(failed.error),
+        Err(failed) if !matches!(failed.kind(), ErrorKind::TurnLimit | ErrorKind::Truncated) => {
+            return Err(failed.error);
+        }
         result => result.unwrap_or_else(|failed| failed.outcome),
     };
     Ok(outcome.messages[1].as_assistant().unwrap().clone())

@@ -38,11 +38,11 @@ async fn offsets_and_limits_at_the_edges() {
     assert_has(read("f", 4, 1).await, "the file has 3 lines");
     assert_has(read("ended", u64::MAX, 1).await, "the file has 1 lines");
     assert_has(read("empty", 1, 1).await, "empty");
-    assert_has(
-        read("long", 1, 9).await,
-        "cut at 51200 bytes; a shell can show the rest. The next line is at offset=2",
-    );
+    assert_has(read("long", 1, 9).await, "[Line 1 is cut. It goes on at offset=1, column=51201.]");
     assert_eq!(read("long", 2, 9).await, "next");
+    let rest = site.ok("read", json!({ "path": "long", "column": 199_997 })).await;
+    assert_eq!(rest, "éé\nnext");
+    assert_has(site.error("read", json!({ "path": "f", "column": 3 })).await, "past the end");
 }
 
 #[tokio::test]
@@ -117,4 +117,39 @@ async fn a_damaged_image_is_an_error() {
         .unwrap();
     site.put("cut.png", &bytes[..bytes.len() / 2]);
     site.error("read", json!({ "path": "cut.png" })).await;
+}
+
+#[tokio::test]
+async fn a_cut_result_is_in_a_file_that_only_its_conversation_can_read_even_after_a_restart() {
+    let site = Site::new();
+    let whole = || (0..40_000).map(|n| format!("row {n}\n")).collect::<String>();
+    let model = ScriptedProvider::from_fn(|request| {
+        assert!(request.tools.iter().all(|tool| tool.name() != "read_cut_result"));
+        match request.messages().last().unwrap() {
+            Message::User(said) if said.text() == "dump" => Reply::call("dump", json!({})),
+            Message::User(path) => {
+                Reply::call("read", json!({ "path": path.text(), "offset": 30_001, "limit": 1 }))
+            }
+            _ => "done".into(),
+        }
+    });
+    let agent = Agent::builder(model)
+        .tools(site.workspace.tools(["read"]).unwrap())
+        .tool(tool_fn("dump", "", move |(), _| async move { Ok(whole()) }))
+        .store(store::MemoryStore::new());
+    let ask = async |session: &Session, prompt: &str| {
+        session.prompt(prompt).await.unwrap().messages[2].text()
+    };
+
+    let session = agent.clone().build().unwrap().open("c").await.unwrap();
+    let cut = ask(&session, "dump").await;
+    let file = cut.split_once("in the file ").unwrap().1.split(' ').next().unwrap();
+    assert!(std::fs::read_to_string(file).unwrap() == whole());
+    assert_has(ask(&session, file).await, "row 30000\n");
+    assert_has(ask(&session.agent().session(), file).await, "outside the workspace");
+
+    drop(session);
+    assert!(!std::path::Path::new(file).exists());
+    let again = agent.build().unwrap().open("c").await.unwrap();
+    assert_has(ask(&again, file).await, "row 30000\n");
 }

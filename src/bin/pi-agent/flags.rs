@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use clap::{Parser, ValueEnum};
-use pi_agent::Thinking;
 use pi_agent::provider::Connection;
+use pi_agent::{Thinking, Value};
 
 /// Runs a coding agent in the working folder.
 ///
@@ -44,7 +44,7 @@ pub struct Flags {
     /// Drop the default tools
     #[arg(long)]
     pub no_tools: bool,
-    /// off, minimal, low, medium, high, xhigh or max [default: as stored, or off]
+    /// off, minimal, low, medium, high, xhigh or max [default: as stored, or the model's own]
     #[arg(long, value_name = "LEVEL")]
     pub thinking: Option<Thinking>,
     /// Replaces the built-in system prompt and any SYSTEM.md
@@ -65,9 +65,22 @@ pub struct Flags {
     /// Save nothing
     #[arg(long)]
     pub no_session: bool,
-    /// The model's window, so that the conversation is compacted before it overflows
+    /// The model's window, for a model that is not known or a local server
     #[arg(long, value_name = "TOKENS", value_parser = clap::value_parser!(u64).range(1..))]
     pub context_window: Option<u64>,
+    /// The most tokens in one answer. A thinking level's budget comes on top
+    #[arg(long, value_name = "TOKENS", value_parser = clap::value_parser!(u32).range(1..))]
+    pub max_tokens: Option<u32>,
+    /// Send the model no images
+    #[arg(long)]
+    pub text_only: bool,
+    /// Adds a header to every request. A value of $NAME is read from that variable, which keeps a
+    /// secret off the command line. May be repeated
+    #[arg(long, value_name = "NAME:VALUE")]
+    pub header: Vec<String>,
+    /// Adds a field to every request body. A value that is not JSON is a string. May be repeated
+    #[arg(long, value_name = "NAME=JSON", value_parser = body_field)]
+    pub body_field: Vec<(String, Value)>,
     /// Read the project's .pi/ and .agents/skills
     #[arg(long)]
     pub trust_project: bool,
@@ -90,4 +103,13 @@ pub enum Mode {
 fn seconds(text: &str) -> Result<Duration, &'static str> {
     let time = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     time.filter(|time| !time.is_zero()).ok_or("expected a positive number of seconds")
+}
+
+fn body_field(text: &str) -> Result<(String, Value), String> {
+    let (name, value) = text.split_once('=').ok_or("expected NAME=JSON")?;
+    match serde_json::from_str(value) {
+        Ok(json) => Ok((name.into(), json)),
+        Err(error) if value.trim_start().starts_with(['{', '[', '"']) => Err(error.to_string()),
+        Err(_) => Ok((name.into(), value.into())),
+    }
 }

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use clap::Parser;
 use futures::StreamExt;
-use pi_agent::{BoxError, CancellationToken, Content, EndReason, Prompt, Session, stdio, subagent};
+use pi_agent::{BoxError, CancellationToken, Content, ErrorKind, Prompt, Session, stdio, subagent};
 use tokio::io::{AsyncRead, AsyncReadExt, stderr, stdin, stdout};
 use tokio_util::io::{ReaderStream, StreamReader};
 
@@ -95,12 +95,13 @@ async fn serve(flags: &Flags, session: &Session, stop: &CancellationToken) -> Re
         _ if !session.messages().is_empty() => Prompt(Vec::new()),
         _ => return Err("there is no prompt; give one as an argument or on stdin".into()),
     };
-    if flags.mode == Mode::Json {
-        stdio::json(session, prompt, stdout()).await??;
-    } else if stdio::text(session, prompt, stdout(), stderr()).await??.reason
-        == EndReason::Truncated
+    if flags.mode == Mode::Text {
+        stdio::text(session, prompt, stdout(), stderr()).await??;
+    } else if let Err(failed) = stdio::json(session, prompt, stdout()).await?
+        // The reply's `stopReason` tells the reader that it was cut.
+        && failed.kind() != ErrorKind::Truncated
     {
-        return Err("the answer was cut by the output limit".into());
+        return Err(failed.into());
     }
     Ok(())
 }

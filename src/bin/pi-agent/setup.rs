@@ -7,7 +7,7 @@ use pi_agent::mcp::{Mcp, McpBuilder};
 use pi_agent::resources::Resources;
 use pi_agent::subagent::{self, Brief, ChildProcess, Guard, Subagents};
 use pi_agent::workspace::Workspace;
-use pi_agent::{Agent, AgentBuilder, BoxError, Compaction, Endpoint, Error};
+use pi_agent::{Agent, AgentBuilder, BoxError, Compaction, Endpoint, Error, ErrorKind};
 
 use crate::flags::Flags;
 
@@ -71,11 +71,14 @@ impl Flags {
     }
 
     fn builder(&self, endpoint: Endpoint) -> AgentBuilder {
-        let compaction =
-            self.context_window.into_iter().fold(Compaction::new(), Compaction::window);
-        self.max_turns
-            .into_iter()
-            .fold(Agent::builder(endpoint).hook(compaction), AgentBuilder::max_turns)
+        let mut agent = Agent::builder(endpoint).hook(Compaction::new());
+        if let Some(turns) = self.max_turns {
+            agent = agent.max_turns(turns);
+        }
+        if let Some(tokens) = self.max_tokens {
+            agent = agent.max_tokens(tokens);
+        }
+        agent
     }
 
     fn resources(&self) -> Result<Resources, BoxError> {
@@ -88,20 +91,39 @@ impl Flags {
         let child = ChildProcess::stock(std::env::current_exe()?)
             .child_enforces(Guard::Hooks)
             .args(self.trust_project.then_some("--trust-project"))
-            .args(self.context_window.map(|tokens| format!("--context-window={tokens}")))
+            .args(self.max_tokens.map(|tokens| format!("--max-tokens={tokens}")))
             .args(self.max_turns.map(|turns| format!("--max-turns={turns}")));
         let flags = self.clone();
-        Ok(Subagents::new()
-            .in_processes(child)
+        let subagents = Subagents::new()
             .define(resources.definitions().iter().cloned())
-            .models(move |model| flags.endpoint(model)))
+            .models(move |model| flags.endpoint(model));
+        // A header may be a secret, which is not handed to another process.
+        Ok(if self.header.is_empty() { subagents.in_processes(child) } else { subagents })
     }
 
     fn endpoint(&self, model: &str) -> Result<Endpoint, Error> {
         let provider = self.provider.as_deref().unwrap_or_default();
-        let endpoint = Endpoint::named(provider, model)?.connection(self.transport);
-        let endpoint = self.base_url.as_deref().into_iter().fold(endpoint, Endpoint::base_url);
-        Ok(self.idle_timeout.into_iter().fold(endpoint, Endpoint::idle_timeout))
+        let mut endpoint = Endpoint::named(provider, model)?.connection(self.transport);
+        if let Some(url) = &self.base_url {
+            endpoint = endpoint.base_url(url);
+        }
+        if let Some(timeout) = self.idle_timeout {
+            endpoint = endpoint.idle_timeout(timeout);
+        }
+        if let Some(tokens) = self.context_window {
+            endpoint = endpoint.context_window(tokens);
+        }
+        if self.text_only {
+            endpoint = endpoint.text_only();
+        }
+        for header in &self.header {
+            let (name, value) = name_and_value(header)?;
+            endpoint = endpoint.header(name, value);
+        }
+        for (name, value) in &self.body_field {
+            endpoint = endpoint.body_field(name, value.clone());
+        }
+        Ok(endpoint)
     }
 
     fn tool_names(&self) -> Vec<&str> {
@@ -112,4 +134,17 @@ impl Flags {
         let names = given.iter().map(|name| name.trim());
         names.filter(|name| !name.is_empty() && seen.insert(*name)).collect()
     }
+}
+
+/// Not left to clap, whose errors would show the value.
+fn name_and_value(header: &str) -> Result<(&str, String), Error> {
+    let mistake = |why: String| Error::new(ErrorKind::Config, format!("--header {why}"));
+    let (name, value) =
+        header.split_once([':', '=']).ok_or_else(|| mistake("takes NAME:VALUE".into()))?;
+    let value = match value.trim().strip_prefix('$') {
+        Some(variable) => std::env::var(variable)
+            .map_err(|_| mistake(format!("names ${variable}, which is not set")))?,
+        None => value.into(),
+    };
+    Ok((name.trim(), value.trim().into()))
 }

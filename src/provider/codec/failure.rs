@@ -6,20 +6,10 @@ use http::HeaderMap;
 use serde_json::Value;
 
 use crate::error::{Error, ErrorKind};
+use crate::provider::Complaint;
 
-/// No server has a code of its own for an overflow that all its gateways pass on.
-const OVERFLOW_WORDING: &[&str] = &[
-    "context length",
-    "context window",
-    "context size",
-    "context limit",
-    "prompt is too long",
-    "prompt too long",
-    "input is too long",
-    "maximum prompt length",
-    "input token count",
-    "reduce the length of the messages",
-];
+/// Anthropic says these in a 400 with no code of its own.
+const SPENT_CREDIT: &[&str] = &["credit balance is too low", "specified api usage limits"];
 
 /// The error for a response that is not an event stream.
 pub(in crate::provider) fn classify(status: u16, headers: &HeaderMap, body: &str) -> Error {
@@ -49,6 +39,12 @@ pub(super) fn refused(reason: &str) -> Error {
     Error::new(ErrorKind::Refused, format!("the model declined to answer ({reason})"))
 }
 
+/// The model made a call that the server could not read, and may do better when asked again.
+pub(super) fn bad_call(reason: &str) -> Error {
+    let message = format!("the server ended the reply with `{reason}`");
+    Error::new(ErrorKind::Protocol, message).with_transient(true)
+}
+
 pub(super) fn broke_off(reason: &str) -> Error {
     Error::new(ErrorKind::Unavailable, format!("the server ended the reply with `{reason}`"))
 }
@@ -68,7 +64,13 @@ fn describe(status: Option<u16>, json: &Value) -> Error {
         text = format!("{text}: {upstream}");
     }
     let number = |code: &Value| code.as_u64().or_else(|| code.as_str()?.parse().ok());
-    let codes = [&body["code"], &body["type"], &body["status"], &outer["status"]];
+    let codes = [
+        &body["code"],
+        &body["type"],
+        &body["status"],
+        &outer["status"],
+        &body["details"]["error_code"],
+    ];
     let inner_status = codes.into_iter().filter_map(number).find(|code| (400..600).contains(code));
     let failing = status.filter(|&status| status >= 300).or(inner_status.map(|code| code as u16));
 
@@ -89,13 +91,18 @@ fn describe(status: Option<u16>, json: &Value) -> Error {
     };
     let wait = details()
         .find_map(|detail| duration(detail["retryDelay"].as_str()?.strip_suffix('s')?, 1.0));
-    let lowercase = text.to_lowercase();
+    let complaint = Complaint::new(&text);
+    // Some servers answer 500 to a request that they cannot take, which no retry would mend.
+    let may_be_the_requests_fault = kind.is_none() || failing == Some(500);
+    let names_a_bad_image = complaint.mentions(&["image"])
+        && complaint.mentions(&["support", "decode", "invalid", "load", "process", "format"]);
     let kind = match kind {
-        None | Some(ErrorKind::Rejected)
-            if OVERFLOW_WORDING.iter().any(|w| lowercase.contains(w)) =>
-        {
+        Some(ErrorKind::Rejected) if complaint.mentions(SPENT_CREDIT) => ErrorKind::OutOfCredit,
+        Some(ErrorKind::Rejected) if complaint.is_overflow() => ErrorKind::ContextOverflow,
+        _ if may_be_the_requests_fault && complaint.is_known_overflow() => {
             ErrorKind::ContextOverflow
         }
+        _ if may_be_the_requests_fault && names_a_bad_image => ErrorKind::Rejected,
         Some(kind) => kind,
         None if status.is_some() && outer.get("error").is_none() => ErrorKind::Protocol,
         // The server took the request and then failed, so it was not the request's fault.
@@ -109,7 +116,11 @@ fn describe(status: Option<u16>, json: &Value) -> Error {
         None => "the server reported an error".into(),
     };
     let text = if text.is_empty() { "(no message)" } else { &text };
-    let error = Error::new(kind, format!("{source}: {text}"));
+    let mut error = Error::new(kind, format!("{source}: {text}"));
+    // Groq validates a call itself, and the model may do better when asked again.
+    if names().any(|name| name == "tool_use_failed") {
+        error = error.with_kind(ErrorKind::Protocol).with_transient(true);
+    }
     let error = wait.into_iter().fold(error, Error::with_retry_after);
     failing.or(status).into_iter().fold(error, Error::with_status)
 }
@@ -121,6 +132,11 @@ fn final_code(code: &str) -> Option<ErrorKind> {
         | "billing_error"
         | "billing_hard_limit_reached"
         | "billing_not_active"
+        | "credit_balance_exhausted"
+        | "enforced_spend_limit_reached"
+        | "organization_spend_limit_exceeded"
+        | "organization_usage_limit_exceeded"
+        | "project_spend_limit_exceeded"
         | "usage_limit_reached" => ErrorKind::OutOfCredit,
         "context_length_exceeded" | "exceed_context_size_error" | "request_too_large" => {
             ErrorKind::ContextOverflow

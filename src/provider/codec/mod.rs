@@ -5,6 +5,8 @@ mod chat;
 mod failure;
 mod gemini;
 mod responses;
+mod schema;
+mod settings;
 mod shape;
 mod write;
 
@@ -14,16 +16,18 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 
+use super::model::{Host, Server};
 use super::repair::{IdRule, Part};
-use super::{Delta, Request};
+use super::{Delta, Model, Request, Thinking};
 use crate::error::Error;
-use crate::message::{Content, ToolResultMessage, Usage};
+use crate::message::{Content, Cost, ToolResultMessage, Usage};
 use crate::queue::Queue;
 pub(super) use anthropic::AnthropicMessages;
 pub(super) use chat::ChatCompletions;
 pub(super) use failure::classify;
 pub(super) use gemini::Gemini;
 pub(super) use responses::Responses;
+pub(super) use settings::Settings;
 
 /// How long a server should keep a prompt in its cache.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -37,22 +41,12 @@ pub enum Cache {
     Long,
 }
 
-/// How a Claude or Gemini model is asked to think.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub enum ThinkingStyle {
-    /// With a number of tokens, as models before Claude 4.6 and Gemini 3 need.
-    Budget,
-    /// With a level of effort, leaving the amount to the model.
-    Adaptive,
-}
-
-/// The flags in which servers of one format differ.
-#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
+/// How servers of one format differ, whatever the model.
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub(super) struct Dialect {
     pub cache: Cache,
-    pub thinking_style: Option<ThinkingStyle>,
-    /// Whether the server is OpenAI's own, which takes fields that its imitators refuse.
-    pub is_openai: bool,
+    pub server: Server,
+    pub host: Host,
 }
 
 /// A request body is `{`, the options, the preamble, the history's parts, and `]}`.
@@ -72,16 +66,21 @@ pub(super) trait Codec: Debug + Send + Sync {
         &[]
     }
 
+    /// A header that lists the features which this request needs turned on, and those features.
+    fn features(&self, _model: &Model, _request: &Request) -> Option<(&'static str, &'static str)> {
+        None
+    }
+
     fn ids(&self) -> IdRule;
 
     /// The small fields, which are built for every request.
-    fn options(&self, model: &str, request: &Request, dialect: Dialect) -> Map<String, Value>;
+    fn options(&self, model: &Model, request: &Request, dialect: Dialect) -> Map<String, Value>;
 
     /// Writes the tools and the system prompt, and opens the list that holds the history.
-    fn preamble(&self, out: &mut Vec<u8>, request: &Request, dialect: Dialect);
+    fn preamble(&self, out: &mut Vec<u8>, model: &Model, request: &Request, dialect: Dialect);
 
     /// Writes a part as items of that list, each after a comma.
-    fn part(&self, out: &mut Vec<u8>, part: &Part, model: &str);
+    fn part(&self, out: &mut Vec<u8>, part: &Part, model: &Model);
 
     /// The text that marks the prompt as cacheable up to a part that [asks](Part::asks), and how
     /// many bytes before the part's end it goes.
@@ -103,7 +102,15 @@ pub(super) trait Decoder: Send {
     }
 
     /// Adds the last deltas of a reply that [may end](Self::may_end).
-    fn end(&mut self, _out: &mut Queue<Delta>) {}
+    fn end(&mut self, _out: &mut Queue<Delta>) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// If the reply has ended unfinished: the body field that asks for its rest, and the tokens of
+    /// output so far. The decoder is then ready for that response's events.
+    fn continuation(&mut self) -> Option<(Map<String, Value>, u64)> {
+        None
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -168,13 +175,27 @@ fn skip_if_unknown(
     }
 }
 
-/// Other servers cache without being asked, and strict ones refuse fields that they do not know.
-fn openai_cache_fields(request: &Request, dialect: Dialect) -> Map<String, Value> {
-    let caches = dialect.is_openai && dialect.cache != Cache::Off;
-    let key =
-        (caches && !request.session_id.is_empty()).then(|| format!("{:.64}", request.session_id));
-    let retention = (caches && dialect.cache == Cache::Long).then_some("24h");
-    fields([("prompt_cache_key", json!(key)), ("prompt_cache_retention", json!(retention))])
+/// A level as both of OpenAI's formats spell it.
+fn openai_effort(level: Thinking) -> Option<&'static str> {
+    match level {
+        Thinking::Default => None,
+        Thinking::Off => Some("none"),
+        level => Some(level.name()),
+    }
+}
+
+/// What leads a conversation's requests to one prompt cache. Other servers cache without being
+/// asked, and strict ones refuse fields that they do not know.
+fn cache_fields(request: &Request, dialect: Dialect) -> Map<String, Value> {
+    let name = match (dialect.cache, dialect.host, dialect.server) {
+        (Cache::Off, ..) => return Map::new(),
+        (_, Host::OpenAi, _) | (.., Server::Mistral) => "prompt_cache_key",
+        (.., Server::OpenRouter) => "session_id",
+        _ => return Map::new(),
+    };
+    let key = (!request.session_id.is_empty()).then(|| format!("{:.64}", request.session_id));
+    let retention = (dialect.host == Host::OpenAi && dialect.cache == Cache::Long).then_some("24h");
+    fields([(name, json!(key)), ("prompt_cache_retention", json!(retention))])
 }
 
 /// Usage as both of OpenAI's formats count it, with the cached tokens inside the prompt's.
@@ -193,15 +214,33 @@ impl OpenAiCounts {
         update_counts([
             (&mut self.prompt, tokens[0]),
             (&mut usage.output, tokens[1]),
-            (
-                &mut usage.cache_read,
-                details[0].get("cached_tokens").unwrap_or(&json["prompt_cache_hit_tokens"]),
-            ),
+            // DeepSeek and Kimi each have a field of their own.
+            (&mut usage.cache_read, &json["prompt_cache_hit_tokens"]),
             (&mut usage.cache_write, &details[0]["cache_write_tokens"]),
             (&mut usage.reasoning, &details[1]["reasoning_tokens"]),
         ]);
+        let cached = details[0]["cached_tokens"].as_u64().or(json["cached_tokens"].as_u64());
+        usage.cache_read = cached.unwrap_or(usage.cache_read);
+        // xAI and Gemini leave reasoning out of the output, and count it in the total.
+        let total = json["total_tokens"].as_u64().unwrap_or(0);
+        if self.prompt > 0 {
+            usage.output = usage.output.max(total.saturating_sub(self.prompt));
+        }
+        usage.cost = reported_cost(json).or(usage.cost);
         usage.input =
             self.prompt.saturating_sub(usage.cache_read).saturating_sub(usage.cache_write);
         *usage
     }
+}
+
+/// What the server says that it billed. It gives no parts.
+fn reported_cost(usage: &Value) -> Option<Cost> {
+    const XAI_TICKS_PER_DOLLAR: f64 = 1e10;
+    let in_ticks = || Some(usage["cost_in_usd_ticks"].as_f64()? / XAI_TICKS_PER_DOLLAR);
+    let mut total = usage["cost"].as_f64().or_else(in_ticks)?;
+    // With the user's own key at a vendor, OpenRouter's `cost` is only its fee.
+    if usage["is_byok"] == true {
+        total += usage["cost_details"]["upstream_inference_cost"].as_f64().unwrap_or(0.0);
+    }
+    (total >= 0.0).then_some(Cost { total, ..Cost::default() })
 }

@@ -20,7 +20,7 @@ pub(super) trait WriteJson: Sized {
     /// Writes the fields that every format has for a tool, with the format's name for the schema.
     fn tool(&mut self, tool: &ToolSpec, schema: &str) -> &mut Self {
         self.raw(r#""name":"#).json(tool.name()).raw(r#","description":"#).json(tool.description());
-        self.raw(",").json(schema).raw(":").json(tool.parameters())
+        self.raw(",").json(schema).raw(":").json(&super::schema::portable(tool.parameters()))
     }
 
     fn data_url(&mut self, mime_type: &str, base64: &str) -> &mut Self {

@@ -1,6 +1,8 @@
 //! The provider for real servers: a codec, a URL, a key and a transport.
 
+mod attempts;
 mod body;
+mod correction;
 mod key;
 mod portable;
 mod reply;
@@ -11,19 +13,23 @@ mod socket;
 mod vendor;
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use futures::{StreamExt, TryFutureExt};
+use futures::StreamExt;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::{Map, Value};
 
 use super::codec::Dialect;
+use super::model::{Host, Server};
 use super::{
-    Cache, DEFAULT_MAX_MESSAGE_BYTES, DeltaStream, Model, Prices, Provider, Request, ThinkingStyle,
+    Cache, DEFAULT_MAX_MESSAGE_BYTES, DeltaStream, Facts, Model, Prices, Provider, Request,
+    ThinkingStyle,
 };
 use crate::error::{BoxError, Error};
+use crate::sync::lock;
 use crate::transport::Transport;
+use attempts::Attempts;
 pub(crate) use body::HistoryCache;
 use key::Key;
 pub use portable::Portable;
@@ -57,6 +63,10 @@ impl std::str::FromStr for Connection {
 
 /// A model behind an HTTP API. Cheap to clone, and clones share their connections.
 ///
+/// It knows the [facts](Facts) and prices of the vendors' models, and guesses those of a newer name
+/// from its family. When a server's refusal contradicts a fact, the endpoint corrects it, asks again,
+/// and remembers the correction for all its clones.
+///
 /// The setters cannot fail. A bad URL or a missing key is reported when the agent is built.
 ///
 /// ```
@@ -66,7 +76,7 @@ impl std::str::FromStr for Connection {
 /// let local = Endpoint::openai_compatible("http://localhost:8080/v1", "qwen3");
 /// ```
 #[derive(Clone)]
-pub struct Endpoint(Arc<Config>);
+pub struct Endpoint(Arc<Mutex<Arc<Config>>>);
 
 #[derive(Clone)]
 struct Config {
@@ -78,7 +88,7 @@ struct Config {
     body_fields: Map<String, Value>,
     dialect: Dialect,
     connection: Connection,
-    images: bool,
+    has_own_prices: bool,
     idle_timeout: Duration,
     max_event_bytes: usize,
     transport: Option<Arc<dyn Transport>>,
@@ -126,21 +136,22 @@ impl Endpoint {
         let transport = None;
         let config = Config {
             vendor,
-            model: Model::new(vendor.codec.api(), vendor.name, model.as_ref()),
+            model: Model::new(vendor.codec.api(), vendor.name, model.as_ref())
+                .looked_up(vendor.server),
             base_url: String::new(),
             key: Key::from_env(vendor.key_variable),
             headers: HeaderMap::new(),
             body_fields: Map::new(),
-            dialect: Dialect::default(),
+            dialect: Dialect { cache: Cache::default(), server: vendor.server, host: Host::Other },
             connection: Connection::Auto,
-            images: true,
+            has_own_prices: false,
             idle_timeout: Duration::from_secs(300),
             max_event_bytes: DEFAULT_MAX_MESSAGE_BYTES,
             transport,
             has_own_transport: false,
             mistake: None,
         };
-        Self(Arc::new(config)).base_url(vendor.base_url)
+        Self::with(Arc::new(config)).base_url(vendor.base_url)
     }
 
     /// Sends requests to another server that speaks the same format.
@@ -148,7 +159,7 @@ impl Endpoint {
     pub fn base_url(self, url: impl AsRef<str>) -> Self {
         self.edit(|it| {
             it.base_url = url.as_ref().trim().trim_end_matches('/').to_owned();
-            it.dialect.is_openai = it.base_url == vendor::OPENAI_URL;
+            it.dialect.host = Host::of(&it.base_url);
         })
     }
 
@@ -191,22 +202,60 @@ impl Endpoint {
         })
     }
 
-    /// Sets what tokens cost, so that usage has a cost.
+    /// Sets what tokens cost, for a prompt of any size, in place of the catalog's prices.
     #[must_use]
     pub fn prices(self, prices: Prices) -> Self {
-        self.edit(|it| it.model.prices = Some(prices))
+        self.edit(|it| {
+            it.model.prices = Some(prices);
+            it.model.facts_mut().price_tiers.clear();
+            it.has_own_prices = true;
+        })
+    }
+
+    /// Changes what is known about the model.
+    ///
+    /// ```
+    /// use pi_agent::{Endpoint, Thinking};
+    ///
+    /// let model = Endpoint::openai_compatible("http://localhost:8080/v1", "qwen3").facts(|facts| {
+    ///     facts.max_output = Some(8192);
+    ///     facts.thinking_levels = vec![Thinking::Off, Thinking::High];
+    /// });
+    /// ```
+    #[must_use]
+    pub fn facts(self, change: impl FnOnce(&mut Facts)) -> Self {
+        self.edit(|it| change(it.model.facts_mut()))
+    }
+
+    /// Sets the model's context window, in tokens.
+    #[must_use]
+    pub fn context_window(self, tokens: u64) -> Self {
+        self.facts(|facts| facts.context_window = Some(tokens))
     }
 
     /// Sets how long the server should cache the prompt. [`Cache::Short`] by default.
     #[must_use]
     pub fn cache(self, cache: Cache) -> Self {
-        self.edit(|it| it.dialect.cache = cache)
+        self.edit(|it| {
+            it.dialect.cache = cache;
+            if it.dialect.server == Server::Anthropic && !it.has_own_prices {
+                // The catalog has only the price of the short cache.
+                let factor = if cache == Cache::Long { 2.0 } else { 1.25 };
+                let reprice = |prices: &mut Prices| prices.cache_write = prices.input * factor;
+                if let Some(prices) = &mut it.model.prices {
+                    reprice(prices);
+                }
+                for tier in &mut it.model.facts_mut().price_tiers {
+                    reprice(&mut tier.prices);
+                }
+            }
+        })
     }
 
     /// Sets how a Claude or Gemini model is asked to think, where its name does not tell.
     #[must_use]
     pub fn thinking_style(self, style: ThinkingStyle) -> Self {
-        self.edit(|it| it.dialect.thinking_style = Some(style))
+        self.facts(|facts| facts.thinking_style = style)
     }
 
     /// Chooses between a WebSocket and server-sent events.
@@ -218,7 +267,7 @@ impl Endpoint {
     /// Replaces images with a line of text, for a model that takes none.
     #[must_use]
     pub fn text_only(self) -> Self {
-        self.edit(|it| it.images = false)
+        self.facts(|facts| facts.images = false)
     }
 
     /// Sets how long the server may be silent, before its headers or between chunks. 300 seconds
@@ -242,13 +291,35 @@ impl Endpoint {
         })
     }
 
-    fn edit(mut self, change: impl FnOnce(&mut Config)) -> Self {
-        change(Arc::make_mut(&mut self.0));
-        self
+    /// The result is an endpoint of its own, so that clones of `self` do not change.
+    fn edit(self, change: impl FnOnce(&mut Config)) -> Self {
+        let mut config = self.config();
+        drop(self);
+        change(Arc::make_mut(&mut config));
+        Self::with(config)
+    }
+
+    fn with(config: Arc<Config>) -> Self {
+        Self(Arc::new(Mutex::new(config)))
+    }
+
+    fn config(&self) -> Arc<Config> {
+        lock(&self.0).clone()
+    }
+
+    /// Keeps corrected facts, for this endpoint and its clones.
+    fn remember(&self, corrected: Arc<Config>) {
+        *lock(&self.0) = corrected;
     }
 }
 
 impl Config {
+    fn with_facts(&self, change: impl FnOnce(&mut Facts)) -> Arc<Self> {
+        let mut changed = self.clone();
+        change(changed.model.facts_mut());
+        Arc::new(changed)
+    }
+
     fn refuse(&mut self, message: String) {
         self.mistake.get_or_insert(Error::config(message));
     }
@@ -256,25 +327,24 @@ impl Config {
 
 impl Provider for Endpoint {
     fn stream(&self, request: Request) -> DeltaStream {
-        // Boxed, so that the stream does not carry the room for it to the reply's end.
-        Box::pin(self.0.clone().send(request)).try_flatten_stream().boxed()
+        Attempts::new(self, request).boxed()
     }
 
     fn model(&self) -> Model {
-        self.0.model.clone()
+        self.config().model.clone()
     }
 
     fn check(&self) -> Result<(), Error> {
-        self.0.ready().map(drop)
+        self.config().ready().map(drop)
     }
 
     fn portable(&self) -> Option<Portable> {
-        self.0.portable()
+        self.config().portable()
     }
 }
 
 impl fmt::Debug for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Endpoint").field("model", &self.0.model).finish_non_exhaustive()
+        f.debug_struct("Endpoint").field("model", &self.model().id).finish_non_exhaustive()
     }
 }

@@ -8,22 +8,20 @@ use serde_json::{Map, Value};
 use super::key::Key;
 use super::{Config, Connection, Endpoint};
 use crate::error::Error;
-use crate::provider::Prices;
+use crate::provider::Model;
 use crate::provider::codec::Dialect;
 
 /// The settings of an [`Endpoint`], from which another process can make the same one. It holds no
 /// key, only the name of the variable that has it.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Portable {
-    provider: String,
-    model: String,
+    model: Model,
     base_url: String,
     key_variable: Option<String>,
     body_fields: Map<String, Value>,
     dialect: Dialect,
     connection: Connection,
-    prices: Option<Prices>,
-    images: bool,
+    has_own_prices: bool,
     idle_timeout: Duration,
     max_event_bytes: usize,
 }
@@ -37,15 +35,13 @@ impl Config {
             Key::Variable(name, _) => Some(name.to_owned()),
         };
         Some(Portable {
-            provider: self.vendor.name.to_owned(),
-            model: self.model.id.to_string(),
+            model: self.model.clone(),
             base_url: self.base_url.clone(),
             key_variable,
             body_fields: self.body_fields.clone(),
             dialect: self.dialect,
             connection: self.connection,
-            prices: self.model.prices,
-            images: self.images,
+            has_own_prices: self.has_own_prices,
             idle_timeout: self.idle_timeout,
             max_event_bytes: self.max_event_bytes,
         })
@@ -60,14 +56,18 @@ impl Portable {
 
     /// Makes the endpoint, with the key in this process's environment.
     pub fn endpoint(self) -> Result<Endpoint, Error> {
-        Ok(Endpoint::named(&self.provider, &self.model)?.edit(|it| {
+        Ok(Endpoint::named(&*self.model.provider, &*self.model.id)?.edit(|it| {
             if self.key_variable.is_none() {
                 it.key = Key::None;
             }
-            (it.base_url, it.body_fields) = (self.base_url, self.body_fields);
-            (it.dialect, it.connection, it.images) = (self.dialect, self.connection, self.images);
-            (it.idle_timeout, it.max_event_bytes) = (self.idle_timeout, self.max_event_bytes);
-            it.model.prices = self.prices;
+            it.model = self.model;
+            it.has_own_prices = self.has_own_prices;
+            it.base_url = self.base_url;
+            it.body_fields = self.body_fields;
+            it.dialect = self.dialect;
+            it.connection = self.connection;
+            it.idle_timeout = self.idle_timeout;
+            it.max_event_bytes = self.max_event_bytes;
         }))
     }
 }
@@ -75,6 +75,6 @@ impl Portable {
 // The URL's query may hold a secret.
 impl std::fmt::Debug for Portable {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Portable").field("model", &self.model).finish_non_exhaustive()
+        f.debug_struct("Portable").field("model", &self.model.id).finish_non_exhaustive()
     }
 }

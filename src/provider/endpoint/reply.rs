@@ -8,12 +8,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt};
+use http::HeaderValue;
 use secrecy::SecretString;
+use serde_json::{Map, Value};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::Config;
-use super::send::LONGEST_ERROR_BODY;
+use super::send::{LONGEST_ERROR_BODY, name_request, request_id};
 use super::silence::Silence;
 use crate::error::{Error, ErrorKind};
 use crate::loose::Surrogates;
@@ -30,6 +32,7 @@ pub(super) struct Reply {
     key: Option<SecretString>,
     cancel: CancellationToken,
     status: u16,
+    request_id: Option<HeaderValue>,
     body: BoxStream<'static, Result<Bytes, Error>>,
     events: SseParser,
     decoder: Box<dyn Decoder>,
@@ -46,6 +49,13 @@ pub(super) struct Reply {
     unchecked: usize,
 }
 
+/// What it takes to ask for the rest of a reply, and to join that to the first part.
+pub(super) struct Continuation {
+    pub fields: Map<String, Value>,
+    pub output_so_far: u64,
+    decoder: Box<dyn Decoder>,
+}
+
 enum State {
     Reading,
     /// The body has ended, and what is left of it is being decoded.
@@ -60,16 +70,25 @@ impl Reply {
         response: HttpResponse,
         key: Option<SecretString>,
         cancel: CancellationToken,
+        continued: Option<Continuation>,
     ) -> Self {
+        let (decoder, ready) = match continued {
+            Some(continued) => (continued.decoder, Queue::default()),
+            None => (
+                config.vendor.codec.decoder(),
+                Queue::from_iter([Delta::Start(config.model.clone())]),
+            ),
+        };
         Self {
             key,
             cancel,
             status: response.status().as_u16(),
+            request_id: request_id(response.headers()),
             body: response.into_body(),
             events: SseParser::new(config.max_event_bytes),
-            decoder: config.vendor.codec.decoder(),
+            decoder,
             surrogates: Surrogates::default(),
-            ready: Queue::from_iter([Delta::Start(config.model.clone())]),
+            ready,
             state: State::Reading,
             opening: Some(Vec::new()),
             fruitless: 0,
@@ -78,6 +97,12 @@ impl Reply {
             unchecked: 0,
             config,
         }
+    }
+
+    /// After its end: how to ask for more, if the server has left the reply unfinished.
+    pub fn into_continuation(mut self) -> Option<Continuation> {
+        let (fields, output_so_far) = self.decoder.continuation()?;
+        Some(Continuation { fields, output_so_far, decoder: self.decoder })
     }
 
     /// Decodes one event, or else reads one chunk.
@@ -142,7 +167,7 @@ impl Reply {
 
     fn end(&mut self, broke: Option<Error>) -> Result<(), Error> {
         if self.decoder.may_end() {
-            self.decoder.end(&mut self.ready);
+            self.decoder.end(&mut self.ready)?;
             self.state = State::Done;
             return Ok(());
         }
@@ -194,7 +219,8 @@ impl Stream for Reply {
             match &this.state {
                 State::Done => return Poll::Ready(None),
                 State::Failed(error) => {
-                    let error = this.config.presentable(error.clone(), this.key.as_ref());
+                    let error = name_request(error.clone(), this.request_id.as_ref());
+                    let error = this.config.presentable(error, this.key.as_ref());
                     this.state = State::Done;
                     return Poll::Ready(Some(Err(error)));
                 }

@@ -7,19 +7,22 @@ use futures::StreamExt;
 use http::header::{ACCEPT, CONTENT_TYPE, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Method, Uri};
 use secrecy::{ExposeSecret, SecretString};
+use serde_json::{Map, Value};
 use tokio::time::timeout;
 
-use super::reply::Reply;
+use super::reply::{Continuation, Reply};
 use super::vendor::{self, NeedsKey};
 use super::{Config, Connection};
 use crate::error::{Error, ErrorKind};
 use crate::provider::Request;
 use crate::provider::codec::classify;
+use crate::provider::model::Host;
 use crate::provider::tab::Stage;
 use crate::transport::{HttpRequest, HttpResponse, Transport, secrets_of};
 
 pub(super) const LONGEST_ERROR_BODY: usize = 64 << 10;
 const LONGEST_MESSAGE: usize = 2000;
+const LONGEST_REQUEST_ID: usize = 200;
 const ERROR_BODY_WAIT: Duration = Duration::from_secs(5);
 
 impl Config {
@@ -64,14 +67,19 @@ impl Config {
         }
     }
 
-    pub(super) async fn send(self: Arc<Self>, request: Request) -> Result<Reply, Error> {
+    pub(super) async fn send(
+        self: Arc<Self>,
+        request: Request,
+        rest: Option<Continuation>,
+    ) -> Result<Reply, Error> {
         let key = timeout(self.idle_timeout, self.key.get()).await.unwrap_or_else(|_| {
             Err(Error::new(ErrorKind::Timeout, "the API key did not arrive in time"))
         })?;
-        match self.exchange(&request, key.as_ref()).await {
+        let more = rest.as_ref().map(|rest| &rest.fields);
+        match self.exchange(&request, key.as_ref(), more).await {
             Ok(response) => {
                 request.tabs.note(Stage::Accepted);
-                Ok(Reply::new(self, response, key, request.cancellation))
+                Ok(Reply::new(self, response, key, request.cancellation, rest))
             }
             Err(error) => Err(self.presentable(error, key.as_ref())),
         }
@@ -81,16 +89,26 @@ impl Config {
         self: &Arc<Self>,
         request: &Request,
         key: Option<&SecretString>,
+        more: Option<&Map<String, Value>>,
     ) -> Result<HttpResponse, Error> {
         let (uri, transport) = self.ready()?;
-        let headers = self.headers(key)?;
+        let mut headers = self.headers(key)?;
+        if let Some((name, feature)) = self.vendor.codec.features(&self.model, request) {
+            // Added to those that the user has asked for.
+            let theirs = headers.get(name).map(|theirs| [theirs.as_bytes(), b","].concat());
+            let all = [&theirs.unwrap_or_default(), feature.as_bytes()].concat();
+            if let Ok(mut all) = HeaderValue::from_bytes(&all) {
+                all.set_sensitive(headers.contains_key(name));
+                headers.insert(name, all);
+            }
+        }
         #[cfg(feature = "websocket")]
         if self.wants_socket()
             && let Some(response) = Box::pin(super::socket::exchange(self, request, &headers)).await
         {
             return response;
         }
-        let mut http = HttpRequest::new(request.encoded.body(self, request));
+        let mut http = HttpRequest::new(request.encoded.body(self, request, more));
         (*http.method_mut(), *http.uri_mut(), *http.headers_mut()) = (Method::POST, uri, headers);
         let response = timeout(self.idle_timeout, transport.send(http)).await;
         let response = response.map_err(|_| self.silence())??;
@@ -109,7 +127,7 @@ impl Config {
         // The status says enough if the rest of the body never comes.
         let _ = timeout(self.idle_timeout.min(ERROR_BODY_WAIT), read).await;
         let error = classify(head.status.as_u16(), &head.headers, &String::from_utf8_lossy(&body));
-        Err(match head.status.as_u16() {
+        let error = match head.status.as_u16() {
             300..400 => {
                 error.with_note("redirects are not followed; use the final URL as the base URL")
             }
@@ -117,7 +135,8 @@ impl Config {
                 "check the model's name, and that the base URL has its path, such as /v1",
             ),
             _ => error,
-        })
+        };
+        Err(name_request(error, request_id(&head.headers).as_ref()))
     }
 
     fn headers(&self, key: Option<&SecretString>) -> Result<HeaderMap, Error> {
@@ -167,8 +186,22 @@ impl Config {
     fn wants_socket(&self) -> bool {
         let by_default = cfg!(feature = "websocket")
             && self.connection == Connection::Auto
-            && self.dialect.is_openai;
+            && self.dialect.host == Host::OpenAi;
         std::ptr::eq(self.vendor, vendor::OPENAI)
             && (by_default || self.connection == Connection::WebSocket)
+    }
+}
+
+/// The server's name for a request, under Anthropic's header or OpenAI's.
+pub(super) fn request_id(headers: &HeaderMap) -> Option<HeaderValue> {
+    let id = headers.get("request-id").or_else(|| headers.get("x-request-id"))?;
+    // A copy, because the original keeps the connection's whole read buffer alive.
+    HeaderValue::from_bytes(id.as_bytes()).ok().filter(|id| id.len() <= LONGEST_REQUEST_ID)
+}
+
+pub(super) fn name_request(error: Error, id: Option<&HeaderValue>) -> Error {
+    match id.and_then(|id| id.to_str().ok()) {
+        Some(id) => error.with_request_id(id),
+        None => error,
     }
 }

@@ -14,7 +14,9 @@ use http::header::{
 use http::{HeaderMap, HeaderValue};
 use serde::Deserialize;
 use serde_json::Value;
-use tokio::time::{Instant, timeout};
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep_until, timeout};
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::handshake::{client::generate_key, derive_accept_key};
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
@@ -31,6 +33,8 @@ const HANDSHAKE_LIMIT: Duration = Duration::from_secs(15);
 /// After this many failures in a row a conversation uses HTTP, and tries a socket again later.
 const FAILURES_BEFORE_HTTP: usize = 2;
 const HTTP_SPELL: Duration = Duration::from_secs(300);
+/// The server closes a socket after an hour, even in a reply, so an older one gets no new request.
+const MAX_AGE: Duration = Duration::from_secs(45 * 60);
 /// Errors that say nothing against the request, only against this socket.
 const STALE_SOCKET: [&str; 2] =
     ["previous_response_not_found", "websocket_connection_limit_reached"];
@@ -38,7 +42,7 @@ const STALE_SOCKET: [&str; 2] =
 /// What one conversation keeps between requests.
 #[derive(Default)]
 pub(super) struct Link {
-    idle: Option<Socket>,
+    idle: Option<Idle>,
     failures: usize,
     failed_at: Option<Instant>,
 }
@@ -60,6 +64,36 @@ struct Socket {
     headers: HeaderMap,
     /// The id of the response that the server remembers.
     previous: Option<String>,
+    opened: Instant,
+}
+
+/// A socket between two requests. A task reads it, which answers the server's pings while tools run.
+/// Dropping this closes the socket.
+struct Idle {
+    wanted: oneshot::Sender<()>,
+    task: JoinHandle<Option<Socket>>,
+}
+
+impl Idle {
+    fn new(mut socket: Socket) -> Self {
+        let (wanted, is_wanted) = oneshot::channel();
+        let task = tokio::spawn(async move {
+            let too_old = sleep_until(socket.opened + MAX_AGE);
+            tokio::select! {
+                biased;
+                () = too_old => None,
+                // Any event means that the socket has closed or is out of step.
+                _ = socket.next_event() => None,
+                asked = is_wanted => asked.ok().map(|()| socket),
+            }
+        });
+        Self { wanted, task }
+    }
+
+    async fn take(self) -> Option<Socket> {
+        self.wanted.send(()).ok()?;
+        self.task.await.ok()?
+    }
 }
 
 /// Counts a reply that never gave its socket back as a failure, unless it was aborted.
@@ -100,7 +134,11 @@ pub(super) async fn exchange(
 ) -> Option<Result<HttpResponse, Error>> {
     let link = request.encoded.link(config, request);
     while !lock(&link).is_given_up() {
-        let idle = lock(&link).idle.take().filter(|socket| socket.headers == *headers);
+        let idle = lock(&link).idle.take();
+        let idle = match idle {
+            Some(idle) => idle.take().await.filter(|socket| socket.headers == *headers),
+            None => None,
+        };
         let is_fresh = idle.is_none();
         let socket = match idle {
             Some(socket) => Some(socket),
@@ -159,7 +197,7 @@ async fn connect(config: &Config, headers: &HeaderMap) -> Option<Socket> {
         .max_frame_size(limit);
     let stream =
         WebSocketStream::from_raw_socket(response.into_body(), Role::Client, Some(settings)).await;
-    Some(Socket { stream, headers: headers.clone(), previous: None })
+    Some(Socket { stream, headers: headers.clone(), previous: None, opened: Instant::now() })
 }
 
 impl Socket {
@@ -216,7 +254,7 @@ fn response(
             return Ok(Some((framed, Some((None, socket, under_way)))));
         }
         socket.previous = response.and_then(|response| response.id);
-        *lock(&under_way.link) = Link { idle: Some(socket), ..Link::default() };
+        *lock(&under_way.link) = Link { idle: Some(Idle::new(socket)), ..Link::default() };
         Ok(Some((framed, None)))
     });
     HttpResponse::new(events.boxed())

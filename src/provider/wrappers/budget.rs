@@ -13,6 +13,8 @@ use crate::sync::lock;
 
 /// The output limit that a request without one is given, and the least that it is cut down to.
 const DEFAULT_OUTPUT: u32 = 8192;
+/// The same for a model that thinks although no level is set, which takes from that limit.
+const DEFAULT_OUTPUT_WITH_THINKING: u32 = 32_768;
 const SMALLEST_OUTPUT: u32 = 256;
 /// What a provider may raise a smaller thinking budget or output limit to.
 const SMALLEST_THINKING: u32 = 1024;
@@ -23,16 +25,15 @@ const SMALLEST_LIMIT: u32 = 16;
 /// Each attempt first reserves the most that it could cost: a token for every byte of its prompt,
 /// and its output limit. If that does not fit, it waits for those under way to settle, and then
 /// fails with [`ErrorKind::BudgetSpent`]. A request without an output limit gets one of 8,192
-/// tokens, or less when the budget is nearly spent.
+/// tokens, or of 32,768 if its model thinks by default, or less when the budget is nearly spent.
 ///
 /// An attempt is charged what the server counted. One that breaks off is charged all that it might
 /// have cost, and one that the server turns away is charged nothing.
 ///
 /// ```
-/// # use pi_agent::{Endpoint, provider::{Budget, Prices}};
+/// # use pi_agent::{Endpoint, provider::Budget};
 /// let budget = Budget::dollars(5.0);
-/// let prices = Prices { input: 3.0, output: 15.0, cache_read: 0.3, cache_write: 3.75 };
-/// let model = budget.wrap(Endpoint::anthropic("claude-sonnet-5-6").prices(prices));
+/// let model = budget.wrap(Endpoint::anthropic("claude-sonnet-5-6"));
 /// assert_eq!(budget.spent(), 0.0);
 /// ```
 #[derive(Clone)]
@@ -97,8 +98,8 @@ impl Budget {
 
 impl Purse {
     /// The most that a token of the prompt, and one of the output, can cost.
-    fn rates(&self, model: &Model) -> Result<(f64, f64), Error> {
-        match (self.unit, model.prices) {
+    fn rates(&self, model: &Model, prompt: u64) -> Result<(f64, f64), Error> {
+        match (self.unit, model.prices_for(prompt)) {
             (Unit::Tokens, _) => Ok((1.0, 1.0)),
             (Unit::Dollars, Some(it))
                 if [it.input, it.output, it.cache_read, it.cache_write]
@@ -117,9 +118,7 @@ impl Purse {
     fn charge(&self, usage: Usage, model: &Model) -> Option<f64> {
         match self.unit {
             Unit::Tokens => Some(usage.total_tokens() as f64),
-            Unit::Dollars => {
-                usage.cost.or(model.prices.map(|prices| prices.cost(&usage))).map(|cost| cost.total)
-            }
+            Unit::Dollars => model.cost(&usage).map(|cost| cost.total),
         }
     }
 }
@@ -133,7 +132,12 @@ impl Meter for Purse {
 
     async fn reserve(&self, request: &mut Request, model: &Model) -> Result<Reservation, Error> {
         self.check(model)?;
-        let ((prompt_rate, output_rate), prompt) = (self.rates(model)?, prompt_bound(request));
+        let prompt = prompt_bound(request);
+        let (prompt_rate, output_rate) = self.rates(model, prompt)?;
+        let thinks_unasked =
+            model.facts.thinks_by_default && request.options.thinking_budget().is_none();
+        let default_output =
+            if thinks_unasked { DEFAULT_OUTPUT_WITH_THINKING } else { DEFAULT_OUTPUT };
         let thinking =
             request.options.thinking_budget().map_or(0, |budget| budget.max(SMALLEST_THINKING));
         let plan = |answer: u32| {
@@ -154,7 +158,7 @@ impl Meter for Purse {
                 let answer = request.options.max_tokens.unwrap_or(
                     affordable
                         .saturating_sub(thinking.saturating_add(1))
-                        .clamp(SMALLEST_OUTPUT, DEFAULT_OUTPUT),
+                        .clamp(SMALLEST_OUTPUT, default_output),
                 );
                 let reservation = plan(answer);
                 if reservation.amount <= left - ledger.reserved {
@@ -201,7 +205,7 @@ impl Meter for Purse {
 
     fn check(&self, model: &Model) -> Result<(), Error> {
         if self.limit >= 0.0 {
-            self.rates(model).map(drop)
+            self.rates(model, 0).map(drop)
         } else {
             Err(Error::config("a budget must be zero or more"))
         }

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use crate::error::{Error, ErrorKind};
 use crate::message::RetryNotice;
-use crate::provider::{Delta, DeltaStream, Model, Prices, Provider, Request};
+use crate::provider::{Delta, DeltaStream, Model, PriceTier, Prices, Provider, Request};
 use crate::sync::lock;
 
 /// A list of models, each asked if those before it are down.
@@ -78,27 +78,36 @@ impl Provider for Fallback {
 
     /// The first model, at the highest prices of all, so that a budget around this reserves enough.
     fn model(&self) -> Model {
-        let dearer = |a: Option<Prices>, b: Option<Prices>| {
-            let (a, b) = (a?, b?);
-            Some(Prices {
-                input: a.input.max(b.input),
-                output: a.output.max(b.output),
-                cache_read: a.cache_read.max(b.cache_read),
-                cache_write: a.cache_write.max(b.cache_write),
-            })
-        };
         let others = self.choices[1..].iter().map(|choice| choice.provider.model());
-        others.fold(self.choices[0].provider.model(), |all, other| Model {
-            prices: dearer(all.prices, other.prices),
-            budgeted: all.budgeted || other.budgeted,
-            rate_limited: all.rate_limited || other.rate_limited,
-            ..all
-        })
+        others.fold(self.choices[0].provider.model(), combined)
     }
 
     fn check(&self) -> Result<(), Error> {
         self.choices.iter().try_for_each(|choice| choice.provider.check())
     }
+}
+
+/// `first`, at the higher of the two models' prices for every size of prompt.
+fn combined(first: Model, other: Model) -> Model {
+    let dearer = |prompt_tokens: u64| {
+        let (a, b) = (first.prices_for(prompt_tokens)?, other.prices_for(prompt_tokens)?);
+        Some(Prices {
+            input: a.input.max(b.input),
+            output: a.output.max(b.output),
+            cache_read: a.cache_read.max(b.cache_read),
+            cache_write: a.cache_write.max(b.cache_write),
+        })
+    };
+    let tiers = first.facts.price_tiers.iter().chain(&other.facts.price_tiers);
+    let tiers = tiers.filter_map(|&PriceTier { above, .. }| {
+        Some(PriceTier { above, prices: dearer(above.saturating_add(1))? })
+    });
+    let mut both = first.clone();
+    both.prices = dearer(0);
+    both.facts_mut().price_tiers = tiers.collect();
+    both.budgeted |= other.budgeted;
+    both.rate_limited |= other.rate_limited;
+    both
 }
 
 struct Attempts {
@@ -130,7 +139,9 @@ impl Attempts {
             Ok(delta) => return Some(Ok(delta)),
             Err(error) => error,
         };
-        if error.is_transient() || error.kind() == ErrorKind::OutOfCredit {
+        if error.is_transient()
+            || matches!(error.kind(), ErrorKind::OutOfCredit | ErrorKind::Network)
+        {
             *lock(&choice.down) =
                 Some((Instant::now(), self.cooldown.max(error.retry_after().unwrap_or_default())));
             self.waits.extend(error.is_transient().then(|| error.retry_after()));

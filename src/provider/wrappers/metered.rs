@@ -5,9 +5,10 @@ use std::sync::Arc;
 use futures::{StreamExt, stream};
 
 use crate::error::{Error, ErrorKind};
-use crate::message::{Block, Content, Message, Usage};
+use crate::message::{Block, Content, Message, Usage, json_size};
 use crate::provider::tab::{Stage, Tab};
 use crate::provider::{Delta, DeltaStream, Model, Portable, Provider, Request};
+use crate::tool::ToolSpec;
 
 pub(super) trait Meter: Send + Sync + 'static {
     type Reservation: Send;
@@ -187,6 +188,7 @@ pub(super) fn prompt_bound(request: &Request) -> u64 {
                 + json_size(&call.arguments)
                 + call.signature.as_ref().map_or(0, String::len)
         }
+        Block::Hosted { data } => json_size(data),
     };
     let messages = request.messages().iter().map(|message| match message {
         Message::User(user) => content(&user.content),
@@ -196,23 +198,7 @@ pub(super) fn prompt_bound(request: &Request) -> u64 {
         Message::Assistant(reply) if !reply.failed() => reply.content.iter().map(block).sum(),
         _ => 0,
     });
-    let tools = request
-        .tools
-        .iter()
-        .map(|tool| tool.name().len() + tool.description().len() + json_size(tool.parameters()));
+    let tools = request.tools.iter().map(ToolSpec::size);
     let preamble = request.system.len() + if request.tools.is_empty() { 0 } else { TOOL_PREAMBLE };
     (preamble + messages.chain(tools).map(|size| size + FRAMING).sum::<usize>()) as u64
-}
-
-/// Near the length of the JSON text, without reading any string.
-fn json_size(json: &serde_json::Value) -> usize {
-    use serde_json::Value::{Array, Object, String};
-    match json {
-        String(text) => text.len() + 3,
-        Array(items) => 2 + items.iter().map(json_size).sum::<usize>(),
-        Object(fields) => {
-            2 + fields.iter().map(|(key, value)| key.len() + 3 + json_size(value)).sum::<usize>()
-        }
-        _ => 24,
-    }
 }

@@ -51,7 +51,9 @@ pub fn play(request: &Value) -> Option<Response> {
     let messages = request["messages"].as_array()?;
     let prompt = messages.iter().find(|it| it["role"] == "user")?["content"].as_str()?;
     let steps: Value = serde_json::from_str(prompt).unwrap_or_else(|_| json!([{ "say": prompt }]));
-    let step = &steps[messages.iter().filter(|it| it["role"] == "assistant").count()];
+    let after_the_last = json!({ "say": "That is all." });
+    let step = steps.get(messages.iter().filter(|it| it["role"] == "assistant").count());
+    let step = step.unwrap_or(&after_the_last);
     let all = request["messages"].to_string();
     let fill = |value: &Value| match value.as_str() {
         Some("$last") => messages.last().unwrap()["content"].clone(),

@@ -227,3 +227,18 @@ fn a_definitions_tools_are_never_more_than_its_author_meant() {
         assert_has(read(front).unwrap_err(), "indented");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_child_that_gives_no_answer_has_failed_whatever_it_said_on_the_way() {
+    let model = ScriptedProvider::new([
+        Reply::call("subagent", json!({ "task": "look" })),
+        Reply::text("Let me see.").and_call("missing", json!({})),
+        Reply::new(),
+        Reply::new(),
+        "done".into(),
+    ]);
+    let agent = Agent::builder(model).tool(Subagents::new().tool()).build().unwrap();
+    let outcome = agent.prompt("go").await.unwrap();
+    let result = outcome.messages[2].as_tool_result().unwrap();
+    assert!(result.is_error && result.text().contains(r#"state="failed""#), "{}", result.text());
+}

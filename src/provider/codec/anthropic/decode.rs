@@ -32,6 +32,7 @@ struct Change<'a> {
     thinking: Loose<'a>,
     signature: Loose<'a>,
     stop_reason: Loose<'a>,
+    stop_details: Option<Box<Value>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -55,11 +56,14 @@ pub(super) struct MessagesDecoder {
     signatures: HashMap<usize, String>,
     usage: Usage,
     stop_reason: Option<String>,
+    stop_details: Option<Box<Value>>,
 }
 
 enum Special {
-    /// Of a kind that we do not know, such as a server's own tool.
+    /// Of a kind that we do not know.
     Unknown,
+    /// A call or a result of the server's own tool, and the input that has been streamed for it.
+    Hosted(Value, String),
     /// A call whose opening held its input, which counts unless deltas follow.
     Input(String),
 }
@@ -78,7 +82,7 @@ impl Decoder for MessagesDecoder {
         match frame.r#type.as_str().unwrap_or(name) {
             "content_block_delta" => self.change(block, frame.delta.unwrap_or_default(), out),
             "content_block_start" => {
-                self.open(block, *frame.content_block.unwrap_or_default(), out)
+                self.open(block, *frame.content_block.unwrap_or_default(), data, out)
             }
             "content_block_stop" => self.close(block, out),
             "message_start" => {
@@ -87,14 +91,20 @@ impl Decoder for MessagesDecoder {
                 self.count(&message["usage"], out);
             }
             "message_delta" => {
-                let reason = frame.delta.and_then(|change| change.stop_reason.into_string());
-                self.stop_reason = reason.or(self.stop_reason.take());
+                let Change { stop_reason, stop_details, .. } = frame.delta.unwrap_or_default();
+                self.stop_reason = stop_reason.into_string().or(self.stop_reason.take());
+                self.stop_details = stop_details.or(self.stop_details.take());
                 self.count(&frame.usage.unwrap_or_default(), out);
             }
             "message_stop" => {
-                let unclosed: Vec<_> = self.special.keys().copied().collect();
+                let mut unclosed: Vec<_> = self.special.keys().copied().collect();
+                unclosed.sort_unstable();
                 unclosed.into_iter().for_each(|block| self.close(block, out));
-                out.push(Delta::End(finish(self.stop_reason.as_deref().unwrap_or_default())?));
+                let reason = self.stop_reason.as_deref().unwrap_or_default();
+                out.push(Delta::End(finish(
+                    reason,
+                    &self.stop_details.take().unwrap_or_default(),
+                )?));
             }
             "error" => return Err(failure::in_event(data).into()),
             _ => {}
@@ -104,7 +114,7 @@ impl Decoder for MessagesDecoder {
 }
 
 impl MessagesDecoder {
-    fn open(&mut self, block: usize, opening: Opening<'_>, out: &mut Queue<Delta>) {
+    fn open(&mut self, block: usize, opening: Opening<'_>, event: &str, out: &mut Queue<Delta>) {
         let Opening { r#type, id, name, input, text, thinking, signature, data } = opening;
         // Some servers number every block alike.
         self.close(block, out);
@@ -121,13 +131,21 @@ impl MessagesDecoder {
                 let input = input.into_string().filter(|input| input != "{}");
                 self.special.extend(input.map(|input| (block, Special::Input(input))));
             }
+            kind if kind.ends_with("_tool_use") || kind.ends_with("_tool_result") => {
+                let mut event: Value = serde_json::from_str(event).unwrap_or_default();
+                let whole =
+                    event.get_mut("content_block").map(Value::take).filter(Value::is_object);
+                let hosted = whole.map(|whole| Special::Hosted(whole, String::new()));
+                self.special.insert(block, hosted.unwrap_or(Special::Unknown));
+            }
             _ => drop(self.special.insert(block, Special::Unknown)),
         }
     }
 
     fn append(&mut self, block: usize, field: Field, text: String, out: &mut Queue<Delta>) {
-        match self.special.get(&block) {
+        match self.special.get_mut(&block) {
             Some(Special::Unknown) => return,
+            Some(Special::Hosted(_, input)) => return input.push_str(&text),
             Some(Special::Input(_)) => drop(self.special.remove(&block)),
             None => {}
         }
@@ -156,8 +174,15 @@ impl MessagesDecoder {
     }
 
     fn close(&mut self, block: usize, out: &mut Queue<Delta>) {
-        if let Some(Special::Input(json)) = self.special.remove(&block) {
-            out.push(Delta::Arguments { block, json });
+        match self.special.remove(&block) {
+            Some(Special::Input(json)) => out.push(Delta::Arguments { block, json }),
+            Some(Special::Hosted(mut whole, input)) => {
+                if let Ok(input) = serde_json::from_str(&input) {
+                    whole["input"] = input;
+                }
+                out.push(Delta::Hosted { block, json: whole.to_string() });
+            }
+            Some(Special::Unknown) | None => {}
         }
         self.signatures.remove(&block);
         out.push(Delta::BlockEnd { block });
@@ -210,12 +235,17 @@ impl Kind for Field {
     }
 }
 
-fn finish(reason: &str) -> Result<Finish, Error> {
+fn finish(reason: &str, details: &Value) -> Result<Finish, Error> {
     match reason {
         "tool_use" => Ok(Finish::ToolUse),
-        "max_tokens" | "model_context_window_exceeded" => Ok(Finish::Length),
+        "max_tokens" => Ok(Finish::Length),
+        "model_context_window_exceeded" => Err(Error::window_filled()),
         "pause_turn" => Ok(Finish::Pause),
-        "refusal" | "sensitive" => Err(failure::refused(reason)),
+        "refusal" | "sensitive" => {
+            let said = [details["category"].as_str(), details["explanation"].as_str()];
+            let said: Vec<_> = [reason].into_iter().chain(said.into_iter().flatten()).collect();
+            Err(failure::refused(&said.join(": ")))
+        }
         "schema_enforcement_failed" | "error" => Err(failure::broke_off(reason)),
         _ => Ok(Finish::Stop),
     }

@@ -4,14 +4,15 @@ mod decode;
 
 use serde_json::{Map, Value, json};
 
+use super::settings::{Settings, allowed_output};
 use super::write::WriteJson;
-use super::{Cache, Codec, Decoder, Dialect, ThinkingStyle};
-use crate::message::{Block, Content, ToolResultMessage};
+use super::{Cache, Codec, Decoder, Dialect};
+use crate::message::{Block, Content, Message, ToolResultMessage};
 use crate::provider::repair::{IdRule, Part, is_blank};
-use crate::provider::{Request, Thinking};
+use crate::provider::{Model, Request, Thinking, ThinkingStyle};
 use crate::tool::is_name;
 
-/// The API requires a limit, and every Claude 4 or later allows this one.
+/// The API requires a limit. This is for a model whose cap is not known.
 const DEFAULT_MAX_TOKENS: u32 = 32_000;
 const SMALLEST_BUDGET: u32 = 1024;
 /// What a budget leaves for the answer when no limit was set.
@@ -41,46 +42,71 @@ impl Codec for AnthropicMessages {
         IdRule(is_name)
     }
 
-    fn options(&self, model: &str, request: &Request, dialect: Dialect) -> Map<String, Value> {
-        let options = request.options;
-        let budget = options.thinking_budget().map(|budget| budget.max(SMALLEST_BUDGET));
-        let with_budget = |tokens: u32| tokens.saturating_add(budget.unwrap_or(0));
-        let default = with_budget(ANSWER_TOKENS).max(DEFAULT_MAX_TOKENS);
-        let version = claude_version(model);
-        let adaptive = match dialect.thinking_style {
-            Some(style) => style == ThinkingStyle::Adaptive,
-            None => version >= Some((4, 6)),
+    fn features(&self, model: &Model, request: &Request) -> Option<(&'static str, &'static str)> {
+        let settings = Settings::new(&model.facts, request);
+        let beta = if drops_stale_thinking(model, request, settings) {
+            "thinking-binding-controls-2026-08-01"
+        } else if settings.budget.is_some() && model.facts.thinking_style == ThinkingStyle::Budget {
+            "interleaved-thinking-2025-05-14"
+        } else {
+            return None;
         };
-        let effort = match options.thinking {
-            Thinking::Minimal => Thinking::Low,
-            Thinking::XHigh if version == Some((4, 6)) => Thinking::Max,
-            level => level,
-        };
-        let thinking = budget.map(|budget| match adaptive {
-            true => json!({ "type": "adaptive", "display": "summarized" }),
-            false => json!({ "type": "enabled", "budget_tokens": budget }),
+        Some(("anthropic-beta", beta))
+    }
+
+    fn options(&self, model: &Model, request: &Request, _: Dialect) -> Map<String, Value> {
+        let facts = &*model.facts;
+        let settings = Settings::new(facts, request);
+        let budget = settings.budget.map(|budget| budget.max(SMALLEST_BUDGET));
+        let mut max_tokens = settings.output_limit.unwrap_or_else(|| {
+            let guess = budget.unwrap_or(0).saturating_add(ANSWER_TOKENS).max(DEFAULT_MAX_TOKENS);
+            allowed_output(facts.max_output.unwrap_or(guess), facts, request)
         });
+        let mut effort = None;
+        let mut thinking = match (budget, facts.thinking_style) {
+            (None, _) if settings.thinking == Thinking::Default => Value::Null,
+            (None, _) if facts.quirks.off_is_between_tools => json!({ "type": "between_tools" }),
+            (None, _) => json!({ "type": "disabled" }),
+            (Some(_), ThinkingStyle::Adaptive) => {
+                effort = Some(json!({ "effort": settings.thinking.max(Thinking::Low) }));
+                json!({ "type": "adaptive", "display": "summarized" })
+            }
+            (Some(budget), ThinkingStyle::Budget) => {
+                // The budget is a part of `max_tokens`, and must leave room for an answer.
+                let answer = request.options.max_tokens.unwrap_or(ANSWER_TOKENS).max(1);
+                let room = max_tokens.saturating_sub(answer.min(max_tokens / 2));
+                let budget = budget.min(room).max(SMALLEST_BUDGET);
+                if max_tokens <= budget {
+                    max_tokens = budget.saturating_add(answer);
+                }
+                json!({ "type": "enabled", "budget_tokens": budget })
+            }
+        };
+        if drops_stale_thinking(model, request, settings) {
+            thinking["type"] = json!("adaptive");
+            thinking["block_binding"] = json!({ "prefix_mismatch_behavior": "drop_block" });
+        }
         super::fields([
-            ("model", json!(model)),
+            ("model", json!(model.id)),
             ("stream", json!(true)),
-            ("max_tokens", json!(options.max_tokens.map_or(default, with_budget))),
-            // The API refuses a temperature together with thinking.
-            ("temperature", json!(options.temperature.filter(|_| budget.is_none()))),
-            ("thinking", json!(thinking)),
-            (
-                "output_config",
-                json!(budget.filter(|_| adaptive).map(|_| json!({ "effort": effort }))),
-            ),
+            ("max_tokens", json!(max_tokens)),
+            ("temperature", json!(settings.temperature)),
+            ("thinking", thinking),
+            ("output_config", json!(effort)),
         ])
     }
 
-    fn preamble(&self, out: &mut Vec<u8>, request: &Request, dialect: Dialect) {
+    fn preamble(&self, out: &mut Vec<u8>, model: &Model, request: &Request, dialect: Dialect) {
         // A mark covers all before it, and the tools come before the system prompt.
         let mark = self.cache_mark(dialect).map_or("", |(mark, _)| mark);
         let has_system = !is_blank(&request.system);
         if !request.tools.is_empty() {
             out.raw(r#","tools":"#).list(request.tools.iter().zip(1..), |out, (tool, number)| {
                 out.raw("{").tool(tool, "input_schema");
+                // Otherwise a long argument is held back, which looks like a silent server.
+                if !model.facts.quirks.no_eager_arguments {
+                    out.raw(r#","eager_input_streaming":true"#);
+                }
                 out.raw(if !has_system && number == request.tools.len() { mark } else { "" })
                     .raw("}");
             });
@@ -94,7 +120,7 @@ impl Codec for AnthropicMessages {
         out.raw(r#","messages":["#);
     }
 
-    fn part(&self, out: &mut Vec<u8>, part: &Part, _model: &str) {
+    fn part(&self, out: &mut Vec<u8>, part: &Part, _model: &Model) {
         const USER: &str = r#",{"role":"user","content":"#;
         match part {
             Part::User(message) => {
@@ -130,24 +156,33 @@ impl Codec for AnthropicMessages {
     }
 }
 
-/// The major and minor version in a name such as `claude-opus-4-5-20251101`. A Claude with no
-/// number in its name is a recent one.
-fn claude_version(model: &str) -> Option<(u8, u8)> {
-    let (_, name) = model.split_once("claude")?;
-    let mut numbers = name.split(['-', '.', '@']).filter_map(|word| word.parse().ok());
-    Some((numbers.next().unwrap_or(u8::MAX), numbers.next().unwrap_or(0)))
+/// Whether the server is asked to drop thinking that a changed prompt has made stale. It does so only
+/// with adaptive thinking; otherwise the loop removes the blocks after a refusal.
+fn drops_stale_thinking(model: &Model, request: &Request, settings: Settings) -> bool {
+    let thinks = settings.budget.is_some()
+        || (settings.thinking == Thinking::Default && model.facts.thinks_by_default);
+    let replies = request.messages().iter().filter_map(Message::as_assistant);
+    let mut blocks = replies.flat_map(|reply| &reply.content);
+    model.facts.quirks.binds_thinking
+        && model.facts.thinking_style == ThinkingStyle::Adaptive
+        && thinks
+        && blocks.any(|block| matches!(block, Block::Thinking { .. }))
 }
 
 fn is_sendable(block: &Block) -> bool {
     match block {
         Block::Text { text, .. } => !is_blank(text),
         Block::Thinking { signature, .. } => signature.as_deref().is_some_and(|s| !s.is_empty()),
-        Block::ToolCall(_) => true,
+        Block::ToolCall(_) | Block::Hosted { .. } => true,
     }
 }
 
 fn block(out: &mut Vec<u8>, block: &Block) {
     match block {
+        Block::Hosted { data } => {
+            out.json(data);
+            return;
+        }
         Block::Text { text, .. } => out.raw(r#"{"type":"text","text":"#).json(text),
         Block::Thinking { signature, redacted: true, .. } => {
             out.raw(r#"{"type":"redacted_thinking","data":"#).json(signature)

@@ -19,6 +19,8 @@ pub(super) struct Chunk<'a> {
     pub choices: Option<Choice<'a>>,
     pub usage: Rare<Value>,
     pub error: Rare<Loose<'a>>,
+    /// Groq's own place for the usage, and for why it stopped early.
+    pub x_groq: Rare<Value>,
 }
 
 #[derive(Default, Deserialize)]
@@ -84,7 +86,7 @@ impl Kind for Field {
     }
 
     fn only_piece(data: &str) -> Option<Piece<Self>> {
-        let Chunk { id: _, choices: Some(choice), usage: None, error: None } =
+        let Chunk { id: _, choices: Some(choice), usage: None, error: None, x_groq: None } =
             serde_json::from_str(data).ok()?
         else {
             return None;

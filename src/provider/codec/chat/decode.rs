@@ -26,6 +26,7 @@ pub(super) struct ChatDecoder {
     /// The call that the last fragment went to, and the index that it came with.
     latest: Option<(usize, Option<u64>)>,
     thinks: bool,
+    refusal: String,
     reasoning_details: Vec<Value>,
     counts: OpenAiCounts,
     finish: Option<Finish>,
@@ -39,12 +40,25 @@ struct Call {
     arguments: Brackets,
 }
 
+impl Call {
+    fn is_unfinished(&self) -> bool {
+        !self.arguments.closed()
+    }
+}
+
 impl Decoder for ChatDecoder {
     fn event(&mut self, name: &str, data: &str, out: &mut Queue<Delta>) -> Result<(), DecodeError> {
         if data.trim_ascii() == "[DONE]" {
-            self.finish.ok_or_else(Error::cut_short)?;
-            self.end(out);
-            return Ok(());
+            // Some servers give no reason. Half a call still shows that the reply was cut.
+            if self.finish.is_none() && self.calls.iter().any(Call::is_unfinished) {
+                return Err(Error::cut_short().into());
+            }
+            self.finish.get_or_insert(if self.calls.is_empty() {
+                Finish::Stop
+            } else {
+                Finish::ToolUse
+            });
+            return Ok(self.end(out)?);
         }
         if name == "error" {
             return Err(failure::in_event(data).into());
@@ -66,8 +80,13 @@ impl Decoder for ChatDecoder {
         if let Some(change) = choice.delta {
             self.change(change, out);
         }
-        if let Some(usage) = chunk.usage.or(choice.usage) {
-            out.push(Delta::Usage(self.counts.update(&usage, "prompt", "completion")));
+        let groq = chunk.x_groq.unwrap_or_default();
+        let usage = chunk.usage.as_deref().or(choice.usage.as_deref());
+        if let Some(usage) = usage.or(groq.get("usage").filter(|usage| usage.is_object())) {
+            out.push(Delta::Usage(self.counts.update(usage, "prompt", "completion")));
+        }
+        if let Some(error) = groq.get("error").filter(|error| !error.is_null()) {
+            return Err(failure::in_stream(error).into());
         }
         if let Some(error) = chunk.error.or(choice.error).and_then(|error| error.into_json()) {
             return Err(failure::in_stream(&error).into());
@@ -84,12 +103,16 @@ impl Decoder for ChatDecoder {
         self.finish.is_some()
     }
 
-    fn end(&mut self, out: &mut Queue<Delta>) {
+    fn end(&mut self, out: &mut Queue<Delta>) -> Result<(), Error> {
+        if !self.refusal.is_empty() {
+            return Err(failure::refused(&self.refusal));
+        }
         if !self.reasoning_details.is_empty() {
             let signature = Value::Array(std::mem::take(&mut self.reasoning_details)).to_string();
             out.push(Delta::Signature { block: THINKING_BLOCK, signature });
         }
         out.extend(self.finish.map(Delta::End));
+        Ok(())
     }
 }
 
@@ -134,6 +157,7 @@ impl ChatDecoder {
             }
         }
         if let Some(text) = text(&change.refusal) {
+            self.refusal.push_str(text);
             out.push(Delta::Text { block: TEXT_BLOCK, text: text.into() });
         }
         for fragment in change.tool_calls.into_iter().flatten().flatten() {
@@ -155,7 +179,12 @@ impl ChatDecoder {
         match part {
             Value::Array(parts) => parts.iter().for_each(|part| self.parts(part, thinking, out)),
             Value::Object(_) if part["type"] == "thinking" => {
-                self.parts(&part["thinking"], true, out)
+                self.parts(&part["thinking"], true, out);
+                if let Some(signature) = part["signature"].as_str().filter(|it| !it.is_empty()) {
+                    self.thinks = true;
+                    let signature = format!("{IN_CONTENT}:{signature}");
+                    out.push(Delta::Signature { block: THINKING_BLOCK, signature });
+                }
             }
             Value::Object(_) => self.parts(&part["text"], thinking, out),
             Value::String(text) if text.is_empty() => {}
@@ -247,7 +276,9 @@ impl ChatDecoder {
 fn finish(reason: &str) -> Result<Finish, Error> {
     let reason = reason.to_ascii_lowercase();
     let has = |words: &[&str]| words.iter().any(|word| reason.contains(word));
-    if has(&["length", "max_tokens", "context_window"]) {
+    if has(&["context_window"]) {
+        Err(Error::window_filled())
+    } else if has(&["length", "max_tokens"]) {
         Ok(Finish::Length)
     } else if has(&[
         "filter",

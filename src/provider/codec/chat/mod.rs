@@ -1,7 +1,8 @@
 //! OpenAI Chat Completions, as the many compatible servers speak it: the request side.
 //!
 //! A thinking block's signature says how its text came, so that it can go back the same way: the
-//! name of the field, or the JSON list that came as `reasoning_details`.
+//! name of the field, or the JSON list that came as `reasoning_details`. For thinking that came
+//! inside `content` it is `content`, and then a colon and the server's signature if it gave one.
 
 mod chunk;
 mod decode;
@@ -10,10 +11,11 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use super::write::WriteJson;
-use super::{Codec, Decoder, Dialect};
+use super::{Cache, Codec, Decoder, Dialect, Settings};
 use crate::message::{AssistantMessage, Block, Content, ToolResultMessage};
-use crate::provider::repair::{IdRule, Part};
-use crate::provider::{Request, Thinking};
+use crate::provider::model::{Host, Server};
+use crate::provider::repair::{ACKNOWLEDGEMENT, IdRule, Part};
+use crate::provider::{Model, Quirks, Request, Thinking};
 
 const REASONING_FIELDS: [&str; 3] = ["reasoning_content", "reasoning", "reasoning_text"];
 /// The signature of thinking that came as typed parts of `content`.
@@ -44,25 +46,35 @@ impl Codec for ChatCompletions {
         }
     }
 
-    fn options(&self, model: &str, request: &Request, dialect: Dialect) -> Map<String, Value> {
-        let options = request.options;
-        let max_tokens = if dialect.is_openai { "max_completion_tokens" } else { "max_tokens" };
+    fn options(&self, model: &Model, request: &Request, dialect: Dialect) -> Map<String, Value> {
+        let settings = Settings::new(&model.facts, request);
+        let quirks = model.facts.quirks;
+        let has_new_name = quirks.max_completion_tokens || dialect.host != Host::Other;
+        let max_tokens = if has_new_name { "max_completion_tokens" } else { "max_tokens" };
+        let (effort, thinking) = match (dialect.server, settings.thinking) {
+            (Server::DeepSeek, Thinking::Off) => (None, json!({ "type": "disabled" })),
+            (_, level) => (super::openai_effort(level), Value::Null),
+        };
+        let cache_control = match dialect.cache {
+            Cache::Short if quirks.caches_on_request => json!({ "type": "ephemeral" }),
+            Cache::Long if quirks.caches_on_request => json!({ "type": "ephemeral", "ttl": "1h" }),
+            _ => Value::Null,
+        };
         let mut fields = super::fields([
-            ("model", json!(model)),
+            ("model", json!(model.id)),
             ("stream", json!(true)),
             ("stream_options", json!((!self.terse).then(|| json!({ "include_usage": true })))),
-            (max_tokens, json!(options.output_limit())),
-            ("temperature", json!(options.temperature)),
-            (
-                "reasoning_effort",
-                json!((options.thinking != Thinking::Off).then_some(options.thinking)),
-            ),
+            (max_tokens, json!(settings.output_limit)),
+            ("temperature", json!(settings.temperature)),
+            ("reasoning_effort", json!(effort)),
+            ("thinking", thinking),
+            ("cache_control", cache_control),
         ]);
-        fields.extend(super::openai_cache_fields(request, dialect));
+        fields.extend(super::cache_fields(request, dialect));
         fields
     }
 
-    fn preamble(&self, out: &mut Vec<u8>, request: &Request, _: Dialect) {
+    fn preamble(&self, out: &mut Vec<u8>, _: &Model, request: &Request, _: Dialect) {
         if !request.tools.is_empty() {
             out.raw(r#","tools":"#).list(request.tools.iter(), |out, tool| {
                 out.raw(r#"{"type":"function","function":{"#).tool(tool, "parameters").raw("}}");
@@ -74,15 +86,20 @@ impl Codec for ChatCompletions {
         }
     }
 
-    fn part(&self, out: &mut Vec<u8>, part: &Part, _model: &str) {
+    fn part(&self, out: &mut Vec<u8>, part: &Part, model: &Model) {
         match part {
             Part::User(message) => user(out, &message.content),
             Part::Reply(reply, results) => {
-                assistant(out, reply);
+                assistant(out, reply, model.facts.quirks);
                 results.iter().for_each(|result| tool(out, result));
                 // A tool message takes only text, so its images follow as the user's.
                 let images = super::images_of(results);
                 if !images.is_empty() {
+                    if model.facts.quirks.no_user_after_tool {
+                        out.raw(r#",{"role":"assistant","content":"#)
+                            .json(ACKNOWLEDGEMENT)
+                            .raw("}");
+                    }
                     user(out, &images);
                 }
             }
@@ -112,37 +129,45 @@ fn user(out: &mut Vec<u8>, content: &[Content]) {
     out.raw("}");
 }
 
-fn assistant(out: &mut Vec<u8>, reply: &AssistantMessage) {
-    let (text, has_calls) = (reply.text(), reply.tool_calls().next().is_some());
-    // Servers want reasoning back only where it led to a call.
-    let thought = reply.content.iter().filter(|_| has_calls).find_map(|block| match block {
+fn assistant(out: &mut Vec<u8>, reply: &AssistantMessage, quirks: Quirks) {
+    let text = reply.text();
+    let has_calls = reply.tool_calls().next().is_some();
+    let thought = reply.content.iter().find_map(|block| match block {
         Block::Thinking { text, signature: Some(signature), .. } => {
-            Some((text, signature.as_str()))
+            Some((text.as_str(), signature.as_str()))
         }
         _ => None,
     });
+    let (thought, came_as) = thought.unwrap_or_default();
+    let signature = came_as.strip_prefix(IN_CONTENT).and_then(|rest| rest.strip_prefix(':'));
     out.raw(r#",{"role":"assistant","content":"#);
-    match thought {
-        Some((thought, IN_CONTENT)) => {
-            out.raw(r#"[{"type":"thinking","thinking":[{"type":"text","text":"#)
-                .json(thought)
-                .raw("}]}");
-            if !text.is_empty() {
-                out.raw(r#",{"type":"text","text":"#).json(&text).raw("}");
-            }
-            out.raw("]")
+    // Most servers want reasoning back only where it led to a call.
+    if signature.is_some() || (has_calls && came_as == IN_CONTENT) {
+        out.raw(r#"[{"type":"thinking","thinking":[{"type":"text","text":"#)
+            .json(thought)
+            .raw("}]");
+        if let Some(signature) = signature {
+            out.raw(r#","signature":"#).json(signature);
         }
-        _ if text.is_empty() => out.raw("null"),
-        _ => out.json(&text),
-    };
-    if let Some((thought, signature)) = thought {
-        if REASONING_FIELDS.contains(&signature) {
-            out.raw(",").json(signature).raw(":").json(thought);
-        } else if let Ok(details) = serde_json::from_str::<&RawValue>(signature) {
-            out.raw(r#","reasoning_details":"#).json(details);
-            if !thought.is_empty() {
-                out.raw(r#","reasoning":"#).json(thought);
-            }
+        out.raw("}");
+        if !text.is_empty() {
+            out.raw(r#",{"type":"text","text":"#).json(&text).raw("}");
+        }
+        out.raw("]");
+    } else if text.is_empty() {
+        out.raw("null");
+    } else {
+        out.json(&text);
+    }
+    if quirks.wants_reasoning_back {
+        out.raw(r#","reasoning_content":"#).json(thought);
+    } else if has_calls && REASONING_FIELDS.contains(&came_as) {
+        out.raw(",").json(came_as).raw(":").json(thought);
+    }
+    if has_calls && let Ok(details) = serde_json::from_str::<&RawValue>(came_as) {
+        out.raw(r#","reasoning_details":"#).json(details);
+        if !thought.is_empty() {
+            out.raw(r#","reasoning":"#).json(thought);
         }
     }
     if has_calls {

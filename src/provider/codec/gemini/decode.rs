@@ -1,7 +1,7 @@
 //! Gemini: from chunks to deltas.
 
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::error::{Error, ErrorKind};
 use crate::loose::{Loose, first};
@@ -28,6 +28,7 @@ struct Candidate<'a> {
     content: Option<Turn<'a>>,
     finish_reason: Loose<'a>,
     finish_message: Loose<'a>,
+    continuation_token: Loose<'a>,
 }
 
 #[derive(Default, Deserialize)]
@@ -105,7 +106,13 @@ impl Kind for Voice {
         else {
             return None;
         };
-        let Candidate { content, finish_reason: Loose::Absent, .. } = candidates? else {
+        let Candidate {
+            content,
+            finish_reason: Loose::Absent,
+            continuation_token: Loose::Absent,
+            ..
+        } = candidates?
+        else {
             return None;
         };
         let [Some(part @ Part { thought_signature: Loose::Absent, function_call: None, .. })] =
@@ -128,6 +135,10 @@ pub(super) struct GeminiDecoder {
     block: usize,
     open: Option<Voice>,
     counts: [u64; MAX_NUMBERS],
+    /// The counts of the responses that this one continues.
+    earlier_counts: [u64; MAX_NUMBERS],
+    continuation_token: Option<String>,
+    is_unfinished: bool,
     has_id: bool,
     has_calls: bool,
     finish: Option<Finish>,
@@ -149,8 +160,10 @@ impl Decoder for GeminiDecoder {
             self.has_id = true;
             out.push(Delta::ResponseId(id.into()));
         }
-        let Candidate { content, finish_reason, finish_message } =
+        let Candidate { content, finish_reason, finish_message, continuation_token } =
             chunk.candidates.unwrap_or_default();
+        self.continuation_token =
+            continuation_token.into_string().or(self.continuation_token.take());
         content
             .and_then(|turn| turn.parts)
             .into_iter()
@@ -170,6 +183,7 @@ impl Decoder for GeminiDecoder {
         if let Some(reason) =
             finish_reason.as_str().filter(|&reason| reason != "FINISH_REASON_UNSPECIFIED")
         {
+            self.is_unfinished |= reason == "CONTINUATION";
             let explain = |error: Error| {
                 finish_message.as_str().into_iter().fold(error, |error, why| error.with_note(why))
             };
@@ -185,7 +199,7 @@ impl Decoder for GeminiDecoder {
         self.finish.is_some()
     }
 
-    fn end(&mut self, out: &mut Queue<Delta>) {
+    fn end(&mut self, out: &mut Queue<Delta>) -> Result<(), Error> {
         out.extend(self.finish.map(|finish| {
             Delta::End(if finish == Finish::Stop && self.has_calls {
                 Finish::ToolUse
@@ -193,10 +207,28 @@ impl Decoder for GeminiDecoder {
                 finish
             })
         }));
+        Ok(())
+    }
+
+    fn continuation(&mut self) -> Option<(Map<String, Value>, u64)> {
+        if !std::mem::take(&mut self.is_unfinished) {
+            return None;
+        }
+        let token = self.continuation_token.take()?;
+        self.earlier_counts = self.total_counts();
+        self.counts = Default::default();
+        self.finish = None;
+        let [.., answer, reasoning] = self.earlier_counts;
+        let field = Map::from_iter([("continuationToken".to_owned(), token.into())]);
+        Some((field, answer.saturating_add(reasoning)))
     }
 }
 
 impl GeminiDecoder {
+    fn total_counts(&self) -> [u64; MAX_NUMBERS] {
+        std::array::from_fn(|at| self.counts[at].saturating_add(self.earlier_counts[at]))
+    }
+
     fn part(&mut self, part: Part<'_>, out: &mut Queue<Delta>) {
         let (voice, signature) = (part.voice(), part.thought_signature.into_string());
         // A signature must go back on exactly its part, so a signed part is a block of its own.
@@ -245,7 +277,7 @@ impl GeminiDecoder {
                 |at| if reported[at] == 0 { self.counts[at] } else { reported[at] },
             );
         if std::mem::replace(&mut self.counts, counts) != counts {
-            let [prompt, cache_read, answer, reasoning] = counts;
+            let [prompt, cache_read, answer, reasoning] = self.total_counts();
             let (input, output) =
                 (prompt.saturating_sub(cache_read), answer.saturating_add(reasoning));
             out.push(Delta::Usage(Usage {
@@ -263,12 +295,11 @@ fn finish(reason: &str) -> Result<Finish, Error> {
     match reason {
         "STOP" => Ok(Finish::Stop),
         "MAX_TOKENS" | "CONTINUATION" => Ok(Finish::Length),
-        "MALFORMED_RESPONSE" => Err(failure::broke_off(reason)),
-        "MALFORMED_FUNCTION_CALL"
-        | "MISSING_THOUGHT_SIGNATURE"
-        | "UNEXPECTED_TOOL_CALL"
-        | "TOO_MANY_TOOL_CALLS" => Err(Error::new(
-            ErrorKind::Protocol,
+        "MALFORMED_RESPONSE" | "OTHER" => Err(failure::broke_off(reason)),
+        "MALFORMED_FUNCTION_CALL" | "UNEXPECTED_TOOL_CALL" => Err(failure::bad_call(reason)),
+        "TOO_MANY_TOOL_CALLS" => Err(failure::bad_call(reason).with_transient(false)),
+        "MISSING_THOUGHT_SIGNATURE" => Err(Error::new(
+            ErrorKind::Rejected,
             format!("the server ended the reply with `{reason}`"),
         )),
         _ => Err(failure::refused(reason)),

@@ -7,11 +7,11 @@ use std::fmt::Write;
 use serde_json::{Map, Value, json};
 
 use super::write::WriteJson;
-use super::{Codec, Decoder, Dialect, ThinkingStyle};
+use super::{Codec, Decoder, Dialect, Settings};
 use crate::message::{AssistantMessage, Block, Content};
 use crate::provider::assembler::MADE_UP_ID;
 use crate::provider::repair::{IdRule, Part, is_blank};
-use crate::provider::{Request, Thinking};
+use crate::provider::{Model, Request, Thinking, ThinkingStyle};
 
 const API: &str = "google-generative-ai";
 /// Gemini 3 refuses calls without a signature, and takes this for those that it did not make.
@@ -43,30 +43,28 @@ impl Codec for Gemini {
         IdRule(|_| true)
     }
 
-    fn options(&self, model: &str, request: &Request, dialect: Dialect) -> Map<String, Value> {
-        let options = request.options;
-        let level = match options.thinking {
-            Thinking::Minimal if !model.contains("pro") => "MINIMAL",
-            Thinking::Minimal | Thinking::Low => "LOW",
-            Thinking::Medium => "MEDIUM",
-            _ => "HIGH",
+    fn options(&self, model: &Model, request: &Request, _: Dialect) -> Map<String, Value> {
+        let settings = Settings::new(&model.facts, request);
+        let thinking = match (settings.budget, model.facts.thinking_style) {
+            (None, _) if settings.thinking == Thinking::Default => Value::Null,
+            (None, _) => json!({ "thinkingBudget": 0 }),
+            (Some(_), ThinkingStyle::Adaptive) => {
+                let level = settings.thinking.min(Thinking::XHigh).name().to_uppercase();
+                json!({ "includeThoughts": true, "thinkingLevel": level })
+            }
+            (Some(budget), ThinkingStyle::Budget) => {
+                json!({ "includeThoughts": true, "thinkingBudget": budget })
+            }
         };
-        let by_level = dialect
-            .thinking_style
-            .map_or(is_gemini_3_or_later(model), |style| style == ThinkingStyle::Adaptive);
-        let thinking = options.thinking_budget().map(|budget| match by_level {
-            true => json!({ "includeThoughts": true, "thinkingLevel": level }),
-            false => json!({ "includeThoughts": true, "thinkingBudget": budget }),
-        });
         let config = super::fields([
-            ("maxOutputTokens", json!(options.output_limit())),
-            ("temperature", json!(options.temperature)),
-            ("thinkingConfig", json!(thinking)),
+            ("maxOutputTokens", json!(settings.output_limit)),
+            ("temperature", json!(settings.temperature)),
+            ("thinkingConfig", thinking),
         ]);
         super::fields([("generationConfig", config.into())])
     }
 
-    fn preamble(&self, out: &mut Vec<u8>, request: &Request, _: Dialect) {
+    fn preamble(&self, out: &mut Vec<u8>, _: &Model, request: &Request, _: Dialect) {
         if !request.tools.is_empty() {
             out.raw(r#","tools":[{"functionDeclarations":"#).list(
                 request.tools.iter(),
@@ -83,7 +81,7 @@ impl Codec for Gemini {
         out.raw(r#","contents":["#);
     }
 
-    fn part(&self, out: &mut Vec<u8>, part: &Part, model: &str) {
+    fn part(&self, out: &mut Vec<u8>, part: &Part, model: &Model) {
         let (reply, results) = match part {
             Part::User(message) => {
                 out.raw(USER).list(&message.content, content).raw("}");
@@ -101,11 +99,19 @@ impl Codec for Gemini {
                 } else {
                     r#","response":{"output":"#
                 });
-                out.json(&super::result_text(result)).raw("}}}");
+                out.json(&super::result_text(result)).raw("}");
+                let mut images =
+                    result.content.iter().filter(|it| it.as_text().is_none()).peekable();
+                if model.facts.quirks.images_in_results && images.peek().is_some() {
+                    out.raw(r#","parts":"#).list(images, content);
+                }
+                out.raw("}}");
             });
             out.raw("}");
         }
-        // Not every model takes images inside a response.
+        if model.facts.quirks.images_in_results {
+            return;
+        }
         let images = super::images_of(results);
         if !images.is_empty() {
             out.raw(USER).list(&images, content).raw("}");
@@ -115,11 +121,6 @@ impl Codec for Gemini {
     fn decoder(&self) -> Box<dyn Decoder> {
         Box::<decode::GeminiDecoder>::default()
     }
-}
-
-/// A Gemini with no version in its name, such as `gemini-flash-latest`, is a recent one.
-fn is_gemini_3_or_later(model: &str) -> bool {
-    model.split_once("gemini-").is_some_and(|(_, rest)| !rest.starts_with(['1', '2']))
 }
 
 fn content(out: &mut Vec<u8>, part: &Content) {
@@ -142,14 +143,13 @@ fn name_and_id(out: &mut Vec<u8>, reply: &AssistantMessage, name: &str, id: &str
     }
 }
 
-fn model_turn(out: &mut Vec<u8>, reply: &AssistantMessage, model: &str) {
+fn model_turn(out: &mut Vec<u8>, reply: &AssistantMessage, model: &Model) {
     let unsigned =
-        is_gemini_3_or_later(model) && reply.tool_calls().all(|call| call.signature.is_none());
+        model.facts.quirks.signs_calls && reply.tool_calls().all(|call| call.signature.is_none());
     let mut stand_in = unsigned.then_some(UNSIGNED);
-    let blocks = reply
-        .content
-        .iter()
-        .filter(|block| !matches!(block, Block::Thinking { signature: None, .. }));
+    let blocks = reply.content.iter().filter(|block| {
+        !matches!(block, Block::Thinking { signature: None, .. } | Block::Hosted { .. })
+    });
     out.raw(r#",{"role":"model","parts":"#).list(blocks, |out, block| {
         let signature = match block {
             Block::Text { text, signature } => {
@@ -165,6 +165,7 @@ fn model_turn(out: &mut Vec<u8>, reply: &AssistantMessage, model: &str) {
                 out.raw(r#","args":"#).json(&call.arguments).raw("}");
                 call.signature.as_deref().or(stand_in.take())
             }
+            Block::Hosted { .. } => return,
         };
         if let Some(signature) = signature {
             out.raw(r#","thoughtSignature":"#).json(signature);

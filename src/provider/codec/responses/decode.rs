@@ -20,6 +20,7 @@ struct Frame<'a> {
     item_id: Loose<'a>,
     delta: Loose<'a>,
     arguments: Loose<'a>,
+    refusal: Loose<'a>,
     item: Option<Box<Value>>,
     response: Option<Box<Value>>,
 }
@@ -73,6 +74,8 @@ pub(super) struct ResponsesDecoder {
     by_index: HashMap<u64, usize>,
     by_id: HashMap<String, usize>,
     has_id: bool,
+    /// What the model said in declining. The reply ends normally all the same.
+    refusal: Option<String>,
 }
 
 struct Item {
@@ -128,6 +131,9 @@ impl Decoder for ResponsesDecoder {
             out.push(Delta::ResponseId(id.into()));
         }
         match event {
+            "response.refusal.done" => {
+                self.refusal = Some(frame.refusal.into_string().unwrap_or_default());
+            }
             "response.output_item.added" => self.added(index, &item, out),
             "response.output_item.done" => {
                 let known = ItemKind::of_item(&item)
@@ -234,6 +240,10 @@ impl ResponsesDecoder {
         out: &mut Queue<Delta>,
     ) {
         let Some(kind) = ItemKind::of_item(item) else { return };
+        let mut parts = item["content"].as_array().into_iter().flatten();
+        if let Some(refusal) = parts.find(|part| part["type"] == "refusal") {
+            self.refusal = Some(refusal["refusal"].as_str().unwrap_or_default().into());
+        }
         let block = known.unwrap_or_else(|| self.open(kind, index, item, out));
         let state = &mut self.items[block];
         if state.done {
@@ -313,6 +323,9 @@ impl ResponsesDecoder {
                 item,
                 out,
             );
+        }
+        if let Some(refusal) = &self.refusal {
+            return Err(failure::refused(refusal));
         }
         out.push(Delta::End(match self.items.iter().any(|item| item.kind == ItemKind::Call) {
             _ if is("incomplete") => Finish::Length,

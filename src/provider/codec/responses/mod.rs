@@ -9,10 +9,10 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::write::WriteJson;
-use super::{Codec, Decoder, Dialect};
+use super::{Codec, Decoder, Dialect, Settings};
 use crate::message::{Block, Content};
 use crate::provider::repair::{IdRule, Part, is_blank};
-use crate::provider::{Request, Thinking};
+use crate::provider::{Model, Request, Thinking};
 use crate::tool::is_name;
 
 const SMALLEST_OUTPUT_LIMIT: u32 = 16;
@@ -41,45 +41,47 @@ impl Codec for Responses {
         IdRule(is_name)
     }
 
-    fn options(&self, model: &str, request: &Request, dialect: Dialect) -> Map<String, Value> {
-        let options = request.options;
-        let thinks = options.thinking != Thinking::Off;
-        // Newer models reason even when not asked to, and older ones refuse the `include`.
-        let may_reason =
-            thinks || !["gpt-3", "gpt-4", "chatgpt"].iter().any(|old| model.starts_with(old));
+    fn options(&self, model: &Model, request: &Request, dialect: Dialect) -> Map<String, Value> {
+        let settings = Settings::new(&model.facts, request);
+        let reasoning =
+            super::openai_effort(settings.thinking).map(|effort| match settings.thinking {
+                Thinking::Off => json!({ "effort": effort }),
+                _ => json!({ "effort": effort, "summary": "auto" }),
+            });
+        // A model that does not reason refuses the `include`.
+        let may_reason = !model.facts.thinking_levels.is_empty();
+        let output_limit = settings.output_limit.map(|limit| limit.max(SMALLEST_OUTPUT_LIMIT));
         let mut fields = super::fields([
-            ("model", json!(model)),
+            ("model", json!(model.id)),
             ("stream", json!(true)),
             ("store", json!(false)),
             ("include", json!(may_reason.then_some(["reasoning.encrypted_content"]))),
-            (
-                "reasoning",
-                json!(thinks.then(|| json!({ "effort": options.thinking, "summary": "auto" }))),
-            ),
-            (
-                "max_output_tokens",
-                json!(options.output_limit().map(|limit| limit.max(SMALLEST_OUTPUT_LIMIT))),
-            ),
-            ("temperature", json!(options.temperature)),
+            ("reasoning", json!(reasoning)),
+            ("max_output_tokens", json!(output_limit)),
+            ("temperature", json!(settings.temperature)),
         ]);
-        fields.extend(super::openai_cache_fields(request, dialect));
+        fields.extend(super::cache_fields(request, dialect));
         fields
     }
 
-    fn preamble(&self, out: &mut Vec<u8>, request: &Request, _: Dialect) {
+    fn preamble(&self, out: &mut Vec<u8>, model: &Model, request: &Request, _: Dialect) {
         if !request.tools.is_empty() {
             out.raw(r#","tools":"#).list(request.tools.iter(), |out, tool| {
                 // Strict is the default here, and would refuse any schema with an optional field.
                 out.raw(r#"{"type":"function","strict":false,"#).tool(tool, "parameters").raw("}");
             });
         }
-        if !is_blank(&request.system) {
-            out.raw(r#","instructions":"#).json(&*request.system);
+        if is_blank(&request.system) {
+            out.raw(r#","input":["#);
+        } else if model.facts.quirks.system_in_input {
+            out.raw(r#","input":[{"type":"message","role":"developer","content":"#);
+            out.json(&*request.system).raw("},");
+        } else {
+            out.raw(r#","instructions":"#).json(&*request.system).raw(r#","input":["#);
         }
-        out.raw(r#","input":["#);
     }
 
-    fn part(&self, out: &mut Vec<u8>, part: &Part, _model: &str) {
+    fn part(&self, out: &mut Vec<u8>, part: &Part, _model: &Model) {
         let (reply, results) = match part {
             Part::User(message) => {
                 out.raw(r#",{"type":"message","role":"user","content":"#)
@@ -129,6 +131,7 @@ fn item(out: &mut Vec<u8>, block: &Block) {
     };
     match block {
         Block::Text { text, .. } if is_blank(text) => {}
+        Block::Hosted { .. } => {}
         Block::Text { text, signature } => {
             out.raw(r#",{"type":"message","role":"assistant","#);
             if let Some(phase) = signed(signature).phase {
@@ -145,7 +148,8 @@ fn item(out: &mut Vec<u8>, block: &Block) {
             }
         }
         Block::ToolCall(call) => {
-            out.raw(r#",{"type":"function_call","call_id":"#).json(&call.id);
+            // Without the status, the server takes the call for another and drops later reasoning.
+            out.raw(r#",{"type":"function_call","status":"completed","call_id":"#).json(&call.id);
             out.raw(r#","name":"#)
                 .json(&call.name)
                 .raw(r#","arguments":"#)

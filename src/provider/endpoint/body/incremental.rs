@@ -26,7 +26,7 @@ impl HistoryCache {
         previous: Option<String>,
     ) -> Vec<u8> {
         self.with(endpoint, request, |encoded| {
-            let mut options = encoded.options(request);
+            let mut options = endpoint.options(request);
             options.shift_remove("stream");
             options.shift_insert(0, "type".into(), "response.create".into());
             let known = encoded.on_socket.replace(encoded.parts.len());
@@ -43,7 +43,7 @@ impl HistoryCache {
                 encoded.codec().part(
                     &mut items,
                     &Part::Reply(nothing.into(), results.clone()),
-                    &endpoint.model.id,
+                    &endpoint.model,
                 );
                 later.iter().for_each(|placed| {
                     items.extend_from_slice(&encoded.buffers[placed.buffer][placed.range.clone()])

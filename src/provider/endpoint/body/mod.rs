@@ -5,6 +5,7 @@
 
 #[cfg(feature = "websocket")]
 mod incremental;
+mod options;
 
 use std::collections::HashMap;
 use std::fmt;
@@ -66,8 +67,16 @@ struct Placed {
 }
 
 impl HistoryCache {
-    pub(super) fn body(&self, endpoint: &Arc<Config>, request: &Request) -> Vec<Bytes> {
-        self.with(endpoint, request, |encoded| encoded.body(encoded.options(request), request))
+    /// A request's body, with any `more` top-level fields.
+    pub(super) fn body(
+        &self,
+        endpoint: &Arc<Config>,
+        request: &Request,
+        more: Option<&Map<String, Value>>,
+    ) -> Vec<Bytes> {
+        let mut options = endpoint.options(request);
+        options.extend(more.cloned().unwrap_or_default());
+        self.with(endpoint, request, |encoded| encoded.body(options, request))
     }
 
     /// Brings this endpoint's bytes up to date with `request`, and uses them.
@@ -105,11 +114,7 @@ impl Encoded {
             endpoint: endpoint.clone(),
             preamble: None,
             source: Vec::new(),
-            repair: Repair::new(
-                endpoint.model.clone(),
-                endpoint.vendor.codec.ids(),
-                endpoint.images,
-            ),
+            repair: Repair::new(endpoint.model.clone(), endpoint.vendor.codec.ids()),
             segments: Vec::new(),
             parts: Vec::new(),
             buffers: Vec::new(),
@@ -168,7 +173,7 @@ impl Encoded {
             let start = open.len();
             match displaced.get(&hint(&part)) {
                 Some((bytes, old)) if same(old, &part) => open.extend_from_slice(bytes),
-                _ => self.codec().part(&mut open, &part, &self.endpoint.model.id),
+                _ => self.codec().part(&mut open, &part, &self.endpoint.model),
             }
             self.parts.push(Placed { part, buffer: self.buffers.len(), range: start..open.len() });
             if open.len() >= SMALLEST_BUFFER {
@@ -197,14 +202,6 @@ impl Encoded {
         body
     }
 
-    fn options(&self, request: &Request) -> Map<String, Value> {
-        let Config { model, dialect, body_fields, .. } = &*self.endpoint;
-        let mut fields = self.codec().options(&model.id, request, *dialect);
-        let reserved = request.options.output_limit().filter(|_| !request.tabs.is_empty());
-        merge(&mut fields, body_fields, reserved);
-        fields
-    }
-
     /// The body up to its history.
     fn opening(&mut self, options: Map<String, Value>, request: &Request) -> [Bytes; 2] {
         let mut open = serde_json::to_vec(&options).unwrap_or_default();
@@ -219,7 +216,7 @@ impl Encoded {
             |known: &Preamble| known.system == *system && Arc::ptr_eq(&known.tools, tools);
         let preamble = self.preamble.take().filter(current).unwrap_or_else(|| {
             let mut bytes = Vec::new();
-            self.codec().preamble(&mut bytes, request, self.endpoint.dialect);
+            self.codec().preamble(&mut bytes, &self.endpoint.model, request, self.endpoint.dialect);
             Preamble {
                 system: system.clone(),
                 tools: tools.clone(),
@@ -266,26 +263,5 @@ fn same(a: &Part, b: &Part) -> bool {
                 && these.iter().zip(those).all(|(a, b)| equal(a, b))
         }
         _ => false,
-    }
-}
-
-/// No output limit is raised past what a budget or a rate limit has `reserved`.
-fn merge(ours: &mut Map<String, Value>, theirs: &Map<String, Value>, reserved: Option<u32>) {
-    const OUTPUT_LIMITS: [&str; 4] =
-        ["max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens"];
-    for (name, value) in theirs {
-        if let Some(reserved) = reserved
-            && OUTPUT_LIMITS.contains(&name.as_str())
-            && !value.is_null()
-        {
-            let limit = value.as_u64().unwrap_or(u64::MAX).min(reserved.into());
-            ours.insert(name.clone(), limit.into());
-            continue;
-        }
-        match (ours.get_mut(name), value) {
-            (_, Value::Null) => drop(ours.shift_remove(name)),
-            (Some(Value::Object(ours)), Value::Object(theirs)) => merge(ours, theirs, reserved),
-            _ => drop(ours.insert(name.clone(), value.clone())),
-        }
     }
 }
