@@ -150,7 +150,8 @@ impl Launch {
             output = ToolOutput { content: vec![Content::text(refusal)], is_error: true, ..output };
         }
         telemetry::record_tool(&span, config, &output, error.as_ref());
-        let limit = max_result_bytes.min(output.max_bytes.unwrap_or(usize::MAX));
+        let limit =
+            output.max_bytes.map_or(max_result_bytes, |own| max_result_bytes.min(own as usize));
         Answer::new(&call, output, Some(ran_for)).limited(limit, &scope).await
     }
 }

@@ -46,8 +46,9 @@ impl Scope {
     /// One of the agent's tools, or the pager if it is on offer.
     pub fn tool(&self, name: &str) -> Option<&Registered> {
         self.config().tool(name).or_else(|| {
-            let cuts = self.cx.get::<Session>()?.state().history.cuts;
-            (cuts.need_the_pager(self.config()) && name == PAGER.spec.name()).then(|| &*PAGER)
+            let session = self.cx.get::<Session>()?;
+            let has_pager = session.state().history.cuts.need_the_pager(self.config());
+            (has_pager && name == PAGER.spec.name()).then(|| &*PAGER)
         })
     }
 

@@ -63,9 +63,10 @@ const TOO_MUCH: &[&str] = &[
     "is full",
     "no room",
 ];
-/// Parts of a request that are not its history, and limits that are not a window.
+/// Parts of a request that are not its history.
 const SETTINGS: &[&str] = &[
     "max_tokens",
+    "max tokens",
     "max_completion",
     "max_output",
     "maxoutput",
@@ -87,18 +88,36 @@ const SETTINGS: &[&str] = &[
     "stop seq",
     "metadata",
     "header",
+];
+/// With one of these, a refusal is not about a size at all.
+const OTHER_CAUSES: &[&str] = &[
     "quota",
     "credit",
+    "billing",
+    "allowance",
     "rate limit",
     "per day",
     "per minute",
     "per month",
+    "daily",
+    "weekly",
+    "monthly",
     "api key",
     "expired",
+    "safety",
+    "blocked",
+    "policy",
+    "moderation",
+    "flagged",
+    "should be greater",
+    "must be greater",
+    "at least",
 ];
+/// Fields that hold the history. A refusal that names any other field is about that one.
+const HISTORY_FIELDS: &[&str] =
+    &["content", "contents", "text", "input", "messages", "output", "parts", "prompt"];
 const IMAGES: &[&str] = &[
     "image",
-    "vision",
     "multimodal",
     "multi-modal",
     "modalit",
@@ -146,6 +165,7 @@ const ONE_IMAGE: &[&str] = &[
     "result",
     "role",
 ];
+const IMAGE_SIZE: &[&str] = &["pixel", "width", "height", "dimension", "resolution", "mb", "byte"];
 const STALE_REASONING: &[&str] = &[
     "signature",
     "encrypted_content",
@@ -206,12 +226,35 @@ impl Complaint {
 
     /// Whether it says in any words that the prompt is too long.
     pub fn is_overflow(&self) -> bool {
-        // "Maximum input length" is about the prompt, whatever else the sentence names.
-        let names_the_prompt = self.mentions(&["input length", "prompt length", "`inputs` tokens"]);
-        let is_about_more =
-            (self.mentions(SETTINGS) && !names_the_prompt) || self.is_about_images();
+        let has_other_cause = self.mentions(OTHER_CAUSES) || self.is_about_images();
         self.is_known_overflow()
-            || (self.mentions(WHOLE_REQUEST) && self.mentions(TOO_MUCH) && !is_about_more)
+            || (self.mentions(TOO_MUCH) && self.is_about_the_history() && !has_other_cause)
+    }
+
+    /// The first thing that a refusal names is what it is about.
+    fn is_about_the_history(&self) -> bool {
+        // This is how Pydantic begins, about any field.
+        let text = self.0.replace("input should", "");
+        let found = |phrase: &&str| text.find(phrase).map(|at| (at, at + phrase.len()));
+        let Some((start, end)) = WHOLE_REQUEST.iter().filter_map(found).min() else { return false };
+        let setting = SETTINGS.iter().filter_map(found).min().map_or(usize::MAX, |(at, _)| at);
+        // "Input schema" and "the request has 200 tools" are about their last word.
+        let leads_to_setting = text.get(end..setting).is_some_and(|between| {
+            let between = between.replace("too many", "");
+            between.chars().all(|c| c.is_ascii_digit() || c == ' ' || c == '_')
+        });
+        start < setting && !leads_to_setting && !self.names_another_field()
+    }
+
+    /// Whether it has a path such as `messages[2].name`.
+    fn names_another_field(&self) -> bool {
+        let paths = self.0.split(|c: char| !c.is_alphanumeric() && !"_.[]".contains(c));
+        let mut fields = paths
+            .filter(|path| path.starts_with("messages") || path.starts_with("input"))
+            .filter_map(|path| {
+                path.trim_end_matches(|c: char| !c.is_alphabetic()).rsplit_once('.')
+            });
+        fields.any(|(_, field)| !HISTORY_FIELDS.contains(&field))
     }
 
     /// Whether it sets a count that is near `tokens` against a lower one, in whatever language.
@@ -220,24 +263,23 @@ impl Complaint {
             self.terms().filter_map(number).filter(|&count| count >= 1000).collect();
         let is_ours = |count: u64| (tokens / 2..=tokens.saturating_mul(2)).contains(&count);
         let has_lower = |count: u64| counts.iter().any(|&other| other < count);
-        !self.mentions(SETTINGS) && counts.iter().any(|&count| is_ours(count) && has_lower(count))
+        let has_other_cause = self.mentions(OTHER_CAUSES)
+            || self.names_another_field()
+            || (self.mentions(SETTINGS) && !self.is_about_the_history());
+        !has_other_cause && counts.iter().any(|&count| is_ours(count) && has_lower(count))
     }
 
     pub fn is_about_images(&self) -> bool {
-        self.mentions(IMAGES)
+        self.mentions(IMAGES) || self.has_word("vision")
     }
 
     pub fn says_too_many_images(&self) -> bool {
-        let counts = [
-            "too many",
-            "many-image",
-            "number of image",
-            "at most",
-            "up to",
-            "images per",
-            "total",
-        ];
-        self.is_about_images() && self.mentions(&counts)
+        let terms: Vec<_> = self.terms().collect();
+        let counts_them = terms.windows(2).any(|it| number(it[0]).is_some() && it[1] == "images");
+        let is_about_all = self.mentions(&["too many", "many-image", "number of image", "total"]);
+        let sets_a_limit = self.mentions(&["at most", "up to", "images per"]);
+        self.is_about_images()
+            && (is_about_all || ((counts_them || sets_a_limit) && !self.mentions(IMAGE_SIZE)))
     }
 
     /// Whether it says that the model takes no images at all.

@@ -23,7 +23,7 @@ pub struct ToolOutput {
     pub usage: Option<Box<Usage>>,
     /// Has the text cut at this length, if that is below the agent's own limit. The whole is kept,
     /// and the model can page through it.
-    pub max_bytes: Option<usize>,
+    pub max_bytes: Option<u32>,
 }
 
 impl ToolOutput {
@@ -52,7 +52,7 @@ impl ToolOutput {
     /// Sets [`max_bytes`](Self::max_bytes).
     #[must_use]
     pub fn with_max_bytes(self, bytes: usize) -> Self {
-        Self { max_bytes: Some(bytes), ..self }
+        Self { max_bytes: u32::try_from(bytes).ok(), ..self }
     }
 
     /// Sets [`terminate`](Self::terminate).

@@ -15,6 +15,10 @@ fn non_answers() -> Vec<Reply> {
         "<tool_call>\n{\"name\": \"ls\"}\n</tool_call>",
         "<tool_call>\n<function=ls>\n</function>",
         "[TOOL_CALLS]ls{}",
+        "<think>Hm.</think>",
+        "<think>Hm.</think>\n<tool_call>{}</tool_call><|im_end|>",
+        "{\"name\": \"ls\", \"arguments\": {}}\n</tool_call>",
+        r#"{"function": "ls", "arguments": {}}"#,
         r#"{"name": "ls", "arguments": {}}"#,
         "```json\n[{\"type\": \"function\", \"function\": {\"name\": \"ls\", \"arguments\": \"{}\"}}]\n```",
     ];
@@ -118,4 +122,12 @@ async fn calls_that_are_always_cut_are_given_up() {
     let (agent, requests) = counting(|n| Reply::call("ls", json!({ "path": n })).truncated());
     let failed = agent.build().unwrap().prompt("go").await.unwrap_err();
     assert_eq!((failed.kind(), requests.load(Relaxed)), (ErrorKind::Stuck, 5));
+}
+
+#[tokio::test(start_paused = true)]
+async fn empty_replies_between_repeats_do_not_hide_them() {
+    let (agent, requests) =
+        counting(|n| if n % 2 == 0 { Reply::call("ls", json!({})) } else { Reply::new() });
+    let failed = agent.build().unwrap().prompt("go").await.unwrap_err();
+    assert_eq!((failed.kind(), requests.load(Relaxed)), (ErrorKind::Stuck, 41));
 }

@@ -93,3 +93,15 @@ async fn what_a_hook_removes_is_not_in_the_whole_text() {
     let stored = json!(agent.prompt("go").await.unwrap().messages).to_string();
     assert!(stored.contains("é40001") && !stored.contains("é40000"));
 }
+
+#[tokio::test]
+async fn a_result_can_be_paged_after_a_summary_has_replaced_it() {
+    let model = ScriptedProvider::new([Reply::call("dump", json!({})), "seen".into()]);
+    let session = Agent::builder(model).tool(dump()).build().unwrap().session();
+    let messages = session.prompt("go").await.unwrap().messages;
+    session.summarize(&messages[3], Summary::default()).unwrap();
+    let id = &messages[2].as_tool_result().unwrap().uncut.as_ref().unwrap().id;
+    let replies = [Reply::call(PAGER, json!({ "id": id })), "done".into()];
+    session.set_provider(ScriptedProvider::new(replies)).unwrap();
+    assert!(session.prompt("more").await.unwrap().messages[2].text().starts_with("é0 é1 "));
+}

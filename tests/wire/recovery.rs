@@ -12,7 +12,7 @@ use crate::support::*;
 /// The base64 of an image that the server cannot read. A sound one begins with `SOUND`.
 const BROKEN: &str = "QlJPS0VO";
 const SOUND: &str = "U09VTkQ";
-const OVERFLOWS: [&str; 7] = [
+const OVERFLOWS: [&str; 13] = [
     "This model's maximum context length is MOST tokens.",
     "prompt is too long: SENT tokens > MOST maximum",
     "Range of input length should be [1, MOST]",
@@ -20,6 +20,12 @@ const OVERFLOWS: [&str; 7] = [
     "The conversation is too large for this model.",
     "Eingabe zu lang: SENT statt höchstens MOST",
     "Prompt exceeds max length",
+    "prompt tokens (SENT) + max_tokens (1024) exceeds the limit of MOST",
+    "Total tokens (messages and functions) SENT exceeds the limit MOST",
+    "The prompt, with its tools, is too long for this model",
+    "Prompt does not fit in the KV cache",
+    "Request exceeds the token budget of this model",
+    "Input is too large for this provisioned deployment",
 ];
 
 #[derive(Clone, Debug)]
@@ -174,6 +180,25 @@ async fn of_too_many_images_the_newest_stay() {
 }
 
 #[tokio::test]
+async fn a_count_of_images_is_told_from_their_size() {
+    for (refusal, newest_stays) in [
+        ("Request has 4 images; the maximum is 3", true),
+        ("Only 3 images are allowed", true),
+        ("image width must be at most 2000 pixels", false),
+        ("Images up to 5 MB are accepted", false),
+    ] {
+        let vendor = Vendor::playing("vllm", "m", [Response::refusal(refusal)]);
+        let session = Agent::builder(vendor.endpoint).build().unwrap().session();
+        session.append(history(&turns(&[&["sound"][..]; 3]))).unwrap();
+        session.append([AssistantMessage::new([Block::text("Seen.")], StopReason::Stop)]).unwrap();
+        session.prompt(vec![Content::text("look"), content("broken")]).await.unwrap();
+        let sent = json!(session.messages()).to_string();
+        let expected = if newest_stays { (true, 1) } else { (false, 3) };
+        assert_eq!((sent.contains(BROKEN), sent.matches(SOUND).count()), expected, "{refusal}");
+    }
+}
+
+#[tokio::test]
 async fn a_text_only_model_is_learnt_and_the_transcript_keeps_its_images() {
     let refusal =
         Response::failure(500, json!({ "error": { "message": "image input is not supported" } }));
@@ -223,6 +248,13 @@ async fn a_refusal_that_is_not_about_the_history_fails_at_once() {
         "Your organization must be verified to stream.",
         "temperature must be between 0 and 2, and exceeds that",
         "Invalid value for 'service_tier'.",
+        "Invalid 'messages[2].tool_calls[0].id': string too long. Expected a maximum length of 40.",
+        "seed: Input should be greater than or equal to 0",
+        "Your prompt was blocked: content exceeds the safety threshold",
+        "You have exceeded your monthly token allowance",
+        "You have exceeded your daily limit of 1000 tokens",
+        "The request has too many tools",
+        "The input schema is too large",
     ] {
         let vendor = Vendor::playing("vllm", "m", [Response::refusal(refusal)]);
         let session =

@@ -4,6 +4,7 @@
 mod files;
 mod pager;
 
+use std::collections::VecDeque;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
@@ -15,6 +16,7 @@ pub(super) use pager::PAGER;
 
 /// About how long the note in a cut result is.
 pub(super) const NOTE_BYTES: usize = 280;
+const KEPT_PAST_A_SUMMARY: usize = 8;
 
 /// Cuts the results of one session.
 #[derive(Clone)]
@@ -73,10 +75,11 @@ fn id_of(text: &str) -> String {
     format!("r{:012x}", hasher.finish() >> 16)
 }
 
-/// Which kinds of cut result a conversation has had.
-#[derive(Clone, Copy, Default)]
+/// The cut results that a conversation has had.
+#[derive(Default)]
 pub(super) struct Cuts {
-    any: bool,
+    /// These outlive a summary, which paging through one may well bring about.
+    newest: VecDeque<Arc<Uncut>>,
     without_file: bool,
 }
 
@@ -89,13 +92,15 @@ impl Cuts {
 
     pub fn add(&mut self, messages: &[Message]) {
         for uncut in messages.iter().filter_map(uncut) {
-            self.any = true;
+            self.newest.retain(|kept| kept.id != uncut.id);
+            self.newest.push_front(uncut.clone());
+            self.newest.truncate(KEPT_PAST_A_SUMMARY);
             self.without_file |= uncut.file.is_none();
         }
     }
 
-    pub fn need_the_pager(self, config: &Config) -> bool {
-        self.without_file || (self.any && !config.reads_files())
+    pub fn need_the_pager(&self, config: &Config) -> bool {
+        self.without_file || (!self.newest.is_empty() && !config.reads_files())
     }
 }
 
@@ -104,9 +109,10 @@ fn uncut(message: &Message) -> Option<&Arc<Uncut>> {
 }
 
 impl Session {
-    /// The newest whole text in the transcript that `matches`.
+    /// The newest whole text that `matches`.
     fn find_uncut(&self, matches: impl Fn(&Uncut) -> bool) -> Option<Arc<Uncut>> {
-        let state = self.state();
-        state.history.messages.iter().rev().filter_map(uncut).find(|it| matches(it)).cloned()
+        let history = &self.state().history;
+        let in_transcript = history.messages.iter().rev().filter_map(uncut);
+        history.cuts.newest.iter().chain(in_transcript).find(|it| matches(it)).cloned()
     }
 }

@@ -2,8 +2,7 @@
 //!
 //! The steps, in order: remove stale reasoning, leave out images, cut oversized results, let the
 //! hooks write a summary, and leave out the oldest turns. Our steps change a [`Draft`] of the
-//! transcript, which is kept only once the server has accepted it. So a refusal that they cannot
-//! mend changes nothing.
+//! transcript, which is kept only once the server has accepted it. A hook's summary is kept at once.
 
 mod draft;
 mod images;

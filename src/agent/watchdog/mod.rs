@@ -32,11 +32,11 @@ impl Watchdog {
 
     /// After a turn without calls: the message that asks again, if the reply was no answer.
     pub fn after_answer(&mut self, reply: &AssistantMessage, config: &Config) -> Option<Message> {
-        self.reset();
-        if !config.requires_answer || reply.is_paused() {
+        let is_checked = config.requires_answer && !reply.is_paused();
+        let Some(problem) = NoAnswer::of(reply, &config.specs).filter(|_| is_checked) else {
+            self.reset();
             return None;
-        }
-        let problem = NoAnswer::of(reply, &config.specs)?;
+        };
         self.has_asked_again = true;
         Some(CustomMessage::reminder(problem.advice()).into())
     }

@@ -19,7 +19,8 @@ const CALL_MARKUP: [(&str, &str); 8] = [
     ("[TOOL_CALLS]", "[/TOOL_CALLS]"),
     ("<|python_tag|>", "<|eom_id|>"),
 ];
-const NAME_FIELDS: [&str; 2] = ["name", "tool"];
+const END_TOKENS: [&str; 4] = ["<|im_end|>", "<|eot_id|>", "<|endoftext|>", "</s>"];
+const NAME_FIELDS: [&str; 3] = ["name", "tool", "function"];
 const ARGUMENT_FIELDS: [&str; 4] = ["arguments", "parameters", "args", "input"];
 
 #[derive(Clone, Copy)]
@@ -36,12 +37,14 @@ impl NoAnswer {
         }
         let text = reply.text();
         let thought = reply.content.iter().any(|block| matches!(block, Block::Thinking { .. }));
-        match text.trim() {
-            "" if thought => Some(Self::OnlyThinking),
+        let (text, thought_aloud) = without_thinking(text.trim());
+        match without_end_tokens(text) {
+            "" if thought || thought_aloud => Some(Self::OnlyThinking),
             "" => Some(Self::Empty),
             text => {
                 let text = without_fence(text);
-                (is_call_markup(text) || is_json_call(text, tools)).then_some(Self::CallAsText)
+                let json = text.trim_end_matches("</tool_call>");
+                (is_call_markup(text) || is_json_call(json, tools)).then_some(Self::CallAsText)
             }
         }
     }
@@ -71,6 +74,18 @@ impl fmt::Display for NoAnswer {
             Self::CallAsText => "its reply was a tool call written as text",
         })
     }
+}
+
+/// A server that does not parse a model's thinking passes it on as text.
+fn without_thinking(text: &str) -> (&str, bool) {
+    match text.strip_prefix("<think>").and_then(|rest| rest.split_once("</think>")) {
+        Some((_, rest)) => (rest.trim_start(), true),
+        None => (text, false),
+    }
+}
+
+fn without_end_tokens(text: &str) -> &str {
+    END_TOKENS.iter().fold(text, |text, token| text.trim_end_matches(token).trim_end())
 }
 
 fn without_fence(text: &str) -> &str {
@@ -106,6 +121,7 @@ fn is_call(json: &Value, tools: &[ToolSpec]) -> bool {
     };
     if let Some(inner) =
         ["function", "tool_call", "tool_calls"].iter().find_map(|it| fields.get(*it))
+        && !inner.is_string()
     {
         return is_call(inner, tools);
     }

@@ -8,7 +8,7 @@ use crate::error::{Error, ErrorKind};
 use crate::message::{Content, CustomMessage, Message, ToolCall, ToolResultMessage};
 
 /// A call is a repeat if it had the same result within this many turns, so a cycle counts too.
-const TURNS_REMEMBERED: usize = 8;
+const TURNS_REMEMBERED: usize = 64;
 const WARNING: &str = "You have repeated the same calls several times, and got the same results. \
     Unless you are waiting for something to change, do something else, or answer with what you have.";
 

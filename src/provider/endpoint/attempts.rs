@@ -75,7 +75,9 @@ impl Attempts {
     fn after_failure(&mut self, error: Error) -> Result<Delta, Error> {
         let asked = &mut *self.asked;
         self.state = State::Done;
-        if let Some(window) = correction::stated_window(&asked.config.model.facts, &error) {
+        if let Some(window) =
+            correction::stated_window(&asked.config.model.facts, &asked.request, &error)
+        {
             let learn = |facts: &mut Facts| {
                 facts.context_window = Some(window);
                 facts.quirks.refuses_overflow = !facts.quirks.cuts_prompts;

@@ -32,7 +32,7 @@ struct Sent {
 }
 
 /// The window that an overflow names, if it is lower than what was known.
-pub(super) fn stated_window(facts: &Facts, error: &Error) -> Option<u64> {
+pub(super) fn stated_window(facts: &Facts, request: &Request, error: &Error) -> Option<u64> {
     if error.kind() != ErrorKind::ContextOverflow {
         return None;
     }
@@ -40,7 +40,10 @@ pub(super) fn stated_window(facts: &Facts, error: &Error) -> Option<u64> {
     let counts_tokens = complaint.mentions(&["token"]) && !complaint.mentions(&["bytes"]);
     let is_lower = |window: &u64| facts.context_window.is_none_or(|known| *window < known);
     let window = complaint.stated_limit(u64::MAX).filter(is_lower)?;
-    (counts_tokens && window >= SMALLEST_LIMIT).then_some(window)
+    // It stays for good, so a guess from the wording alone is not enough.
+    let is_sure =
+        complaint.is_known_overflow() || complaint.compares_a_size_near(request.estimated_tokens());
+    (is_sure && counts_tokens && window >= SMALLEST_LIMIT).then_some(window)
 }
 
 /// The overflow that a server did not report, if it has `counted` far fewer tokens than it was sent.
