@@ -36,10 +36,12 @@ async fn turns(about: &str, store: impl Store) {
 
 async fn tasks(store: PostgresStore) {
     let agent = agent(store.clone(), 2);
+    let intake =
+        Agent::builder(ScriptedProvider::new([""; 0])).store(store.clone()).build().unwrap();
     let submitted = async |count: u64, at_once: u64| {
         let mut batch = Batch::new(format!("bench-{}", fastrand::u64(..)), count);
         for index in 0..count {
-            submit(store.clone(), &batch.conversation(index), "go").await.unwrap();
+            submit(&intake, &batch.conversation(index), "go").await.unwrap();
         }
         batch.concurrency = at_once;
         batch

@@ -4,7 +4,7 @@
 //!     cargo run --example quickstart -- PROVIDER MODEL [BASE_URL]   # a real one
 //!
 //! PROVIDER is any name that `Endpoint::named` takes, such as `anthropic` (key in ANTHROPIC_API_KEY)
-//! or `openai-compatible` (OPENAI_API_KEY, if the server needs a key).
+//! or `openai-compatible` (OPENAI_COMPATIBLE_API_KEY, if the server needs a key).
 
 use std::io::Write;
 use std::process::ExitCode;

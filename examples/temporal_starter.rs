@@ -2,10 +2,11 @@
 //!
 //!     DATABASE_URL=.. TEMPORAL_ADDRESS=.. cargo run --features postgres,temporal --example temporal_starter NAME COUNT
 
-use pi_agent::fan_out;
 use pi_agent::store::{PostgresStore, Store, sqlx};
 use pi_agent::temporal::client::{WorkflowIdConflictPolicy, WorkflowStartOptions};
 use pi_agent::temporal::{Batch, FanOut, connect, submit};
+use pi_agent::testing::ScriptedProvider;
+use pi_agent::{Agent, fan_out};
 
 #[tokio::main]
 async fn main() -> Result<(), pi_agent::BoxError> {
@@ -15,10 +16,12 @@ async fn main() -> Result<(), pi_agent::BoxError> {
     let database = std::env::var("DATABASE_URL").map_err(|_| "set DATABASE_URL")?;
     let store = PostgresStore::new(sqlx::PgPool::connect(&database).await?).await?;
 
+    // It asks no model. Give it the workers' `input` hooks, so that what they remove is never stored.
+    let intake = Agent::builder(ScriptedProvider::new([""; 0])).store(store.clone()).build()?;
     let batch = Batch::new(name, count.parse()?);
     let mut submitted = fan_out(0..batch.count, async |index| {
         submit(
-            store.clone(),
+            &intake,
             &batch.conversation(index),
             format!("Say something about the number {index}."),
         )

@@ -60,7 +60,7 @@ pub enum ErrorKind {
     Stuck,
     /// The model gave no valid typed output, even after the repair turns.
     InvalidOutput,
-    /// A typed run has no answer yet, because it waits for an approval.
+    /// A run waits for an approval, and so has no typed answer yet, or has no session to wait in.
     Paused,
     /// A hook failed or panicked.
     Hook,
@@ -204,13 +204,13 @@ impl Error {
         self.edit(|details| details.message = format!("{} ({note})", details.message))
     }
 
-    /// Removes a secret that a server or transport echoed. The cause may hold it too, so it goes.
-    pub(crate) fn redact(self, secret: &str) -> Self {
-        if !format!("{:?}", self.0).contains(secret) {
+    /// Removes secrets that a server or transport echoed. The cause may hold them too, so it goes.
+    pub(crate) fn redact(self, secrets: &crate::Secrets) -> Self {
+        if !secrets.occur_in(&format!("{:?}", self.0)) {
             return self;
         }
         self.edit(|details| {
-            details.message = details.message.replace(secret, "[redacted]");
+            details.message = secrets.redact(&details.message).into();
             details.cause = None;
         })
     }

@@ -49,6 +49,7 @@ pub mod provider;
 mod queue;
 #[cfg(feature = "resources")]
 pub mod resources;
+mod secrets;
 #[cfg(feature = "stdio")]
 pub mod stdio;
 pub mod store;
@@ -58,6 +59,8 @@ mod sync;
 #[cfg(feature = "temporal")]
 pub mod temporal;
 pub mod testing;
+#[cfg(any(feature = "resources", feature = "workspace"))]
+mod text;
 mod tool;
 pub mod transport;
 #[cfg(feature = "workspace")]
@@ -76,6 +79,7 @@ pub use executor::fan_out;
 pub use message::{Approval, Content, Message, ToolCall, Usage, Verdict};
 #[doc(no_inline)]
 pub use provider::{Endpoint, Provider, Request, RetryPolicy, Thinking};
+pub use secrets::Secrets;
 pub use tool::{
     Access, Context, ExecutionMode, FnTool, Folders, Tool, ToolContext, ToolError, ToolOutput,
     ToolSpec, tool_fn,
@@ -109,6 +113,7 @@ mod guides {
         providers: "../docs/providers.md",
         models: "../docs/models.md",
         recovery: "../docs/recovery.md",
+        secrets: "../docs/secrets.md",
         testing: "../docs/testing.md",
         workspace: "../docs/workspace.md",
         resources: "../docs/resources.md",

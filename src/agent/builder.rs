@@ -18,6 +18,7 @@ use crate::message::ToolCall;
 use crate::provider::{
     DEFAULT_MAX_MESSAGE_BYTES, Options, Provider, RetryPolicy, Thinking, ThinkingBudgets,
 };
+use crate::secrets::Secrets;
 use crate::store::Store;
 use crate::tool::{Context, ExecutionMode, Tool, ToolSpec};
 
@@ -54,6 +55,10 @@ pub(super) struct Config {
     pub tool_timeout: Duration,
     pub abort_grace: Duration,
     pub trace_content: bool,
+    pub masks_secrets: bool,
+    pub given_secrets: Secrets,
+    /// Those that were given, and the environment's as the first result found them.
+    pub fixed_secrets: OnceLock<Secrets>,
 }
 
 /// A tool, with the answers that it is asked for only once.
@@ -132,6 +137,9 @@ impl AgentBuilder {
             tool_timeout: Duration::from_secs(600),
             abort_grace: DEFAULT_GRACE,
             trace_content: false,
+            masks_secrets: true,
+            given_secrets: Secrets::default(),
+            fixed_secrets: OnceLock::new(),
         })
     }
 
@@ -311,6 +319,17 @@ impl AgentBuilder {
     /// names, ids and counts.
     pub fn trace_content(self) -> Self {
         Self(Config { trace_content: true, ..self.0 })
+    }
+
+    /// Adds a value to the [`Secrets`] that are masked in tools' results and updates.
+    pub fn secret(mut self, value: impl AsRef<str>) -> Self {
+        self.0.given_secrets.insert(value.as_ref());
+        Self(Config { fixed_secrets: OnceLock::new(), ..self.0 })
+    }
+
+    /// With `false`, tools' results reach the model with any [`Secrets`] in them.
+    pub fn mask_secrets(self, masks_secrets: bool) -> Self {
+        Self(Config { masks_secrets, ..self.0 })
     }
 
     /// Checks the provider, the tools and the limits.

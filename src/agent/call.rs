@@ -116,6 +116,7 @@ impl Launch {
             Ok(returned) => returned.unwrap_or_else(ToolOutput::from),
             Err(error) => unfinished(&error, &scope),
         };
+        scope.secrets().mask_output(&mut output);
 
         if let Some(changed) = changed {
             output

@@ -1,7 +1,7 @@
 //! The state of a run in progress. Whenever it is dropped, it leaves the session valid and free.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -23,7 +23,9 @@ use crate::error::{Error, ErrorKind};
 use crate::event::Event;
 use crate::message::{BYTES_PER_TOKEN, Content, Message, StopReason};
 use crate::provider::{Assembler, Model};
-use crate::tool::{Context, Emitter};
+use crate::secrets::Secrets;
+use crate::sync::lock;
+use crate::tool::{Context, Emitter, ToolSpec};
 
 /// What the loop shares with the tasks of its calls.
 pub(super) struct Scope {
@@ -34,6 +36,8 @@ pub(super) struct Scope {
     pub journal: Option<Arc<Journal>>,
     /// The most text in a result, which depends on the model that was last asked.
     pub max_result_bytes: AtomicUsize,
+    /// The tools of the last request, if a hook changed them.
+    pub offered: Mutex<Option<Arc<[ToolSpec]>>>,
     store_failure: OnceLock<Error>,
     abort_seen: OnceLock<Instant>,
 }
@@ -43,13 +47,41 @@ impl Scope {
         &self.agent.0
     }
 
-    /// One of the agent's tools, or the pager if it is on offer.
+    /// One of the agent's tools, or the pager, if it is on offer.
     pub fn tool(&self, name: &str) -> Option<&Registered> {
+        if self.withholds(name) {
+            return None;
+        }
         self.config().tool(name).or_else(|| {
             let session = self.cx.get::<Session>()?;
             let has_pager = session.state().history.cuts.need_the_pager(self.config());
             (has_pager && name == PAGER.spec.name()).then(|| &*PAGER)
         })
+    }
+
+    /// Whether a hook took this tool out of the request.
+    pub fn withholds(&self, name: &str) -> bool {
+        let offered = lock(&self.offered);
+        offered.as_ref().is_some_and(|offered| offered.iter().all(|spec| spec.name() != name))
+    }
+
+    /// What is masked in results, as of now.
+    pub fn secrets(&self) -> Secrets {
+        let config = self.config();
+        if !config.masks_secrets {
+            return Secrets::default();
+        }
+        let fixed = config.fixed_secrets.get_or_init(|| {
+            let mut secrets = Secrets::of_environment();
+            secrets.merge(&config.given_secrets);
+            secrets
+        });
+        let mut secrets = fixed.clone();
+        if let Some(session) = self.cx.get::<Session>() {
+            secrets.merge(&session.provider().secrets());
+        }
+        config.tools.iter().for_each(|registered| secrets.merge(&registered.tool.secrets()));
+        secrets
     }
 
     pub fn abort(&self) -> &CancellationToken {
@@ -136,6 +168,7 @@ impl Driver {
                 span,
                 journal,
                 max_result_bytes: agent.0.max_result_bytes.into(),
+                offered: Mutex::default(),
                 store_failure: OnceLock::new(),
                 abort_seen,
             }),

@@ -92,7 +92,16 @@ fn last_spoken(state: &State) -> Option<&Message> {
     })
 }
 
+/// A value of a run whose prompt the `input` hooks have passed already. It holds the session's id,
+/// because a child's run gets its parent's values.
+#[derive(Clone)]
+pub(crate) struct Vetted(pub String);
+
 impl Driver {
+    fn is_vetted(&self) -> bool {
+        self.scope.cx.get().is_some_and(|Vetted(id)| id == self.session.id())
+    }
+
     /// Claims the stored conversation, and finds out whether this run has anything to do in it.
     pub(super) async fn accept(&mut self, start: &Start) -> Result<(), Error> {
         self.session.0.lifecycle.flush(true).await?;
@@ -114,6 +123,7 @@ impl Driver {
         self.session.0.lifecycle.start(&self.scope.cx).await?;
         let goes_on = !matches!(start, Start::Prompt(_));
         let (messages, opening) = match start {
+            Start::Prompt(Prompt(messages)) if self.is_vetted() => (Some(messages), Opening::Plain),
             Start::Prompt(Prompt(messages)) => (Some(self.vet(messages).await?), Opening::Plain),
             Start::Resume if self.borrowed.is_some() => {
                 let messages = self.borrow(Lane::ALL).await?;

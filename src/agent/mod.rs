@@ -45,6 +45,8 @@ use builder::Config;
 pub use history::Summary;
 pub use hook::{Decision, Hook, HookResult, Input, Next, RunSetup, Turn};
 pub use intake::Prompt;
+#[cfg(feature = "temporal")]
+pub(crate) use intake::Vetted;
 pub use notices::Notifier;
 pub use outcome::{Outcome, RunError};
 pub use queues::{QueueMode, Queued};

@@ -152,9 +152,10 @@ impl Hooks<'_> {
     }
 }
 
-fn unknown(scope: &Scope, call: &ToolCall) -> ToolOutput {
+pub(super) fn unknown(scope: &Scope, call: &ToolCall) -> ToolOutput {
+    let names = scope.config().specs.iter().map(|spec| spec.name());
     let names: Vec<_> =
-        scope.config().specs.iter().take(MOST_TOOLS_LISTED).map(|spec| spec.name()).collect();
+        names.filter(|name| !scope.withholds(name)).take(MOST_TOOLS_LISTED).collect();
     let known = if names.is_empty() { "none".into() } else { names.join(", ") };
     ToolOutput::error(format!(
         "There is no tool called `{:.100}`. Available tools: {known}.",

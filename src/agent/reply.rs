@@ -194,11 +194,14 @@ impl Driver {
             messages,
             encoded: session.encoded.clone(),
         };
+        let tools = request.tools.clone();
         for hook in &config.hooks {
             scope
                 .guard("transform_context", hook.transform_context(&mut request, &scope.cx))
                 .await?;
         }
+        *crate::sync::lock(&scope.offered) =
+            (!Arc::ptr_eq(&tools, &request.tools)).then(|| request.tools.clone());
         self.interruption().map_or(Ok(request), Err)
     }
 

@@ -36,7 +36,7 @@ impl Driver {
             let Settled { results: tool_results, terminate, paused } = self.run_calls().await;
             if paused {
                 self.emit(Event::TurnEnd { message, tool_results }).await;
-                return self.failure.take().map_or(Ok(EndReason::Paused), Err);
+                return self.failure.take().map_or_else(|| self.paused(), Err);
             }
             let error = self.failure.clone();
             let turn = Turn {
@@ -80,5 +80,15 @@ impl Driver {
                 };
             }
         }
+    }
+
+    /// A pause is no failure, unless the conversation ends with this run and is stored nowhere.
+    fn paused(&self) -> Result<EndReason, Error> {
+        if self.session.0.one_shot && self.scope.journal.is_none() {
+            let message = "a call needs an approval that nobody could give: use a session, a store or \
+                an approver";
+            return Err(Error::new(ErrorKind::Paused, message));
+        }
+        Ok(EndReason::Paused)
     }
 }

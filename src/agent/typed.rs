@@ -8,17 +8,19 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::builder::Config;
 use super::intake::Start;
-use super::{Hook, HookResult, Next, Prompt, Run, Session, Turn, Verdict};
+use super::{Decision, Hook, HookResult, Next, Prompt, Run, Session, Turn, Verdict};
 use crate::error::{Error, ErrorKind};
 use crate::event::EndReason;
-use crate::message::{Message, StopReason};
+use crate::message::{Message, StopReason, ToolCall};
 use crate::sync::lock;
 use crate::tool::{
     Context, ExecutionMode, Tool, ToolContext, ToolError, ToolOutput, ToolSpec, parse,
 };
 
 const NAME: &str = "final_answer";
+const RECEIVED: &str = "Answer received.";
 const DESCRIPTION: &str = "Delivers your final answer. Call it exactly once, when the work is done. \
     An answer given as plain text cannot be read.";
 
@@ -56,7 +58,7 @@ impl Session {
     }
 
     fn start_as<T: DeserializeOwned + JsonSchema + Send + 'static>(&self, start: Start) -> Run<T> {
-        let answer = Arc::new(FinalAnswer::<T>::new(self.agent().0.max_output_repairs));
+        let answer = Arc::new(FinalAnswer::<T>::new(&self.agent().0));
         let agent =
             match self.agent().to_builder().tool(answer.clone()).hook(answer.clone()).finish() {
                 Ok(agent) => agent,
@@ -89,6 +91,8 @@ struct Wrapped<T> {
 struct FinalAnswer<T> {
     spec: ToolSpec,
     wrapped: bool,
+    /// The agent's own.
+    hooks: Vec<Arc<dyn Hook>>,
     attempts: Mutex<Attempts<T>>,
 }
 
@@ -99,14 +103,16 @@ struct Attempts<T> {
 }
 
 impl<T: DeserializeOwned + JsonSchema> FinalAnswer<T> {
-    fn new(repairs_left: usize) -> Self {
-        let plain = ToolSpec::of::<T>(NAME, DESCRIPTION);
+    fn new(config: &Config) -> Self {
+        let repairs_left = config.max_output_repairs;
+        let plain = ToolSpec::of_data::<T>(NAME, DESCRIPTION);
         let wrapped = plain.check().is_err()
             || plain.parameters()["properties"].as_object().is_none_or(|fields| fields.is_empty());
-        let spec = if wrapped { ToolSpec::of::<Wrapped<T>>(NAME, DESCRIPTION) } else { plain };
+        let spec = if wrapped { ToolSpec::of_data::<Wrapped<T>>(NAME, DESCRIPTION) } else { plain };
         Self {
             spec,
             wrapped,
+            hooks: config.hooks.clone(),
             attempts: Mutex::new(Attempts { value: None, problem: None, repairs_left }),
         }
     }
@@ -119,7 +125,7 @@ impl<T: DeserializeOwned + JsonSchema> FinalAnswer<T> {
     }
 
     /// Takes a reply that is nothing but JSON, perhaps in a code fence.
-    fn accept_text(&self, text: &str) -> Result<(), String> {
+    async fn accept_text(&self, text: &str, cx: &Context) -> Result<(), String> {
         let text = text.trim();
         let fenced = text.strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
         let json = fenced.map_or(text, |fenced| fenced.trim_start_matches("json"));
@@ -127,7 +133,29 @@ impl<T: DeserializeOwned + JsonSchema> FinalAnswer<T> {
             serde_json::from_str(json).map_err(|_| format!("`{NAME}` was not called."))?;
         let bare = self.wrapped
             && !json.as_object().is_some_and(|it| it.len() == 1 && it.contains_key("value"));
-        self.accept(self.spec.validate(if bare { json!({ "value": json }) } else { json })?)
+        let arguments = self.spec.validate(if bare { json!({ "value": json }) } else { json })?;
+        self.accept(self.pass_hooks(arguments, cx).await?)
+    }
+
+    /// Shows the hooks the call that a text stands for, and gives the arguments that they allow.
+    async fn pass_hooks(&self, mut arguments: Value, cx: &Context) -> Result<Value, String> {
+        let call = ToolCall::new(NAME, NAME, arguments.clone());
+        for hook in &self.hooks {
+            let decision = hook.before_tool_call(&call, &arguments, cx).await;
+            match decision.map_err(|error| format!("The answer could not be checked: {error}"))? {
+                Decision::Allow => {}
+                Decision::Rewrite(new) => arguments = self.spec.validate(new)?,
+                // Only a call can wait.
+                Decision::Ask(_) => return Err("The answer needs an approval.".into()),
+                Decision::Answer(output) => return Err(output.text()),
+            }
+        }
+        let mut output = ToolOutput::new(RECEIVED);
+        for hook in &self.hooks {
+            let checked = hook.after_tool_call(&call, &mut output, cx).await;
+            checked.map_err(|error| format!("The answer could not be checked: {error}"))?;
+        }
+        if output.is_error { Err(output.text()) } else { Ok(arguments) }
     }
 }
 
@@ -144,7 +172,7 @@ impl<T: DeserializeOwned + JsonSchema + Send + 'static> Tool for FinalAnswer<T> 
 
     async fn call(&self, arguments: Value, _: ToolContext) -> Result<ToolOutput, ToolError> {
         self.accept(arguments)?;
-        Ok("Answer received.".into())
+        Ok(RECEIVED.into())
     }
 }
 
@@ -160,7 +188,7 @@ impl<T: DeserializeOwned + JsonSchema + Send + 'static> Hook for FinalAnswer<T> 
                     (Err("The output limit cut the answer.".into()), true)
                 }
                 None if turn.tool_results.is_empty() && turn.error.is_none() => {
-                    (self.accept_text(&turn.message.text()), true)
+                    (self.accept_text(&turn.message.text(), cx).await, true)
                 }
                 None => return Ok(Next::AsUsual),
             };

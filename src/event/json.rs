@@ -1,10 +1,12 @@
 //! Events in the shape of Pi's JSON mode.
 
+use std::borrow::Cow;
+
 use serde::ser::{Serialize, SerializeMap, Serializer};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Event, Update};
-use crate::message::{Block, Content, Message, Usage};
+use crate::message::{Block, Content, Message, Usage, json_size};
 
 /// Serialises `{"type": KIND, KEY: VALUE, ...}`. A key after `;` is left out if its value is `None`.
 macro_rules! tagged {
@@ -30,6 +32,16 @@ struct ToolResult<'a> {
     terminate: bool,
 }
 
+/// Long arguments are only in a call's start event, since it may have thousands of updates.
+fn repeated(arguments: &Value) -> Cow<'_, Value> {
+    const LONGEST_REPEATED: usize = 8 << 10;
+    if json_size(arguments) > LONGEST_REPEATED {
+        Cow::Owned(json!({}))
+    } else {
+        Cow::Borrowed(arguments)
+    }
+}
+
 impl Serialize for Event {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         match self {
@@ -46,7 +58,7 @@ impl Serialize for Event {
             ),
             Self::ToolExecutionUpdate { call, content, details } => tagged!(
                 to, "tool_execution_update",
-                "toolCallId": call.id, "toolName": call.name, "args": call.arguments,
+                "toolCallId": call.id, "toolName": call.name, "args": repeated(&call.arguments),
                 "partialResult": ToolResult { content, details, usage: None, terminate: false }
             ),
             Self::ToolExecutionEnd { call, result, terminate } => {

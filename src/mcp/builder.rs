@@ -8,6 +8,7 @@ use std::time::Duration;
 use futures::FutureExt;
 
 use super::elicitation::Elicit;
+use super::restrictions::General;
 use super::{Elicitation, FileTokens, Link, Mcp, Server, Servers, TokenStore, config};
 use crate::resources::{agent_dir, read_text};
 use crate::{Error, Value};
@@ -26,6 +27,7 @@ pub(super) struct Settings {
 #[must_use]
 pub struct McpBuilder {
     servers: Vec<(String, Server)>,
+    general: General,
     settings: Settings,
 }
 
@@ -36,14 +38,11 @@ impl Default for McpBuilder {
             call_timeout: Duration::from_secs(120),
             idle_timeout: Duration::from_secs(600),
             max_output_bytes: 50 << 10,
-            cache_dir: None,
+            cache_dir: agent_dir().map(|dir| dir.join("pi-agent/mcp-cache")),
             tokens: None,
             elicit: None,
         };
-        let builder = Self { servers: Vec::new(), settings };
-        agent_dir()
-            .into_iter()
-            .fold(builder, |builder, dir| builder.state_dir(dir.join("pi-agent")))
+        Self { servers: Vec::new(), general: General::default(), settings }
     }
 }
 
@@ -65,10 +64,12 @@ impl McpBuilder {
     }
 
     /// Like [`config_file`](Self::config_file), for the file's text.
-    pub fn config(self, json: &str) -> Result<Self, Error> {
-        Ok(config::parse(json)?
-            .into_iter()
-            .fold(self, |all, (name, server)| all.server(name, server)))
+    pub fn config(mut self, json: &str) -> Result<Self, Error> {
+        for (name, server) in config::parse(json, &mut self.general)? {
+            self.servers.retain(|(other, _)| *other != name);
+            self.servers.extend(server.map(|server| (name, server)));
+        }
+        Ok(self)
     }
 
     /// Sets how long a server has to start, and again to list its tools. 30 seconds by default.
@@ -95,7 +96,8 @@ impl McpBuilder {
         self
     }
 
-    /// Keeps the lists of tools and the tokens in this folder, and not in `~/.pi/agent/pi-agent`.
+    /// Keeps the lists of tools and the tokens in this folder. By default the lists are in
+    /// `~/.pi/agent/pi-agent`, and the tokens only in memory.
     pub fn state_dir(mut self, folder: impl AsRef<Path>) -> Self {
         self.settings.cache_dir = Some(folder.as_ref().join("mcp-cache"));
         self.tokens(FileTokens::new(folder.as_ref().join("mcp-tokens")))
@@ -123,8 +125,14 @@ impl McpBuilder {
     /// Starts nothing and reads nothing.
     pub fn build(self) -> Mcp {
         let settings = Arc::new(self.settings);
-        let link = |(name, server)| Arc::new(Link::new(name, server, settings.clone()));
-        Mcp(Arc::new(Servers { links: self.servers.into_iter().map(link).collect(), settings }))
+        let General { servers: allowed, tools } = self.general;
+        let servers = self.servers.into_iter();
+        let servers = servers.filter(|(name, _)| allowed.iter().all(|it| it.allows(&[name])));
+        let links = servers.map(|(name, server)| {
+            let server = Server { general_filters: tools.clone(), ..server };
+            Arc::new(Link::new(name, server, settings.clone()))
+        });
+        Mcp(Arc::new(Servers { links: links.collect(), settings }))
     }
 }
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Server, search};
+use crate::resources::names::{fits, folded, is_near_miss};
 use crate::{Error, ToolSpec, Value, json};
 
 const CACHE_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -44,6 +45,10 @@ pub(super) struct RemoteTool {
 }
 
 impl RemoteTool {
+    fn is_named(&self, pattern: &str) -> bool {
+        fits(pattern, &self.listed.name) || fits(pattern, &self.name)
+    }
+
     /// Refuses what the schema does. Nothing is coerced, since hooks have seen these arguments.
     pub fn check(&self, arguments: &Value) -> Result<(), Error> {
         // A schema that we cannot compile is left to the server.
@@ -74,6 +79,7 @@ pub(super) struct Catalog {
     server: String,
     tools: Vec<RemoteTool>,
     by_name: HashMap<String, usize>,
+    pub warnings: Vec<String>,
 }
 
 impl Catalog {
@@ -84,13 +90,29 @@ impl Catalog {
             let folded = (name.to_lowercase(), listed.description.to_lowercase());
             RemoteTool { listed, name, folded, spec: OnceLock::new() }
         });
-        let tools: Vec<_> = tools
-            .filter(|tool| server.included.as_ref().is_none_or(|list| is_among(list, tool)))
-            .filter(|tool| !is_among(&server.excluded, tool))
+        let mut tools: Vec<_> = tools.collect();
+        let denied = server.filters.iter().flat_map(|filter| filter.denied());
+        let unknown: Vec<_> = denied
+            .filter(|it| !it.contains('*') && !tools.iter().any(|tool| tool.is_named(it)))
             .collect();
+        tools.retain(|tool| {
+            let names = [&*tool.name, &tool.listed.name];
+            // A slip in a name must not leave its tool on.
+            let is_meant =
+                |typed: &&str| names.iter().any(|it| is_near_miss(&folded(typed), &folded(it)));
+            server.filters.iter().all(|filter| filter.allows(&names))
+                && server.general_filters.iter().all(|filter| filter.allows(&names[..1]))
+                && !unknown.iter().any(is_meant)
+        });
+        let warn = |typed| {
+            format!(
+                "MCP server `{name}` has no tool `{typed}` to switch off; any of nearly that name is off"
+            )
+        };
+        let warnings = unknown.into_iter().map(warn).collect();
         let by_name =
             tools.iter().enumerate().map(|(at, it)| (it.listed.name.clone(), at)).collect();
-        Self { server: name.into(), tools, by_name }
+        Self { server: name.into(), tools, by_name, warnings }
     }
 
     pub fn tools(&self) -> &[RemoteTool] {
@@ -110,17 +132,7 @@ impl Catalog {
 
 /// Whether one of these names, in which `*` is any text, is the tool's.
 pub(super) fn is_among(patterns: &[String], tool: &RemoteTool) -> bool {
-    let fits = |pattern: &str, name: &str| {
-        let Some((head, rest)) = pattern.split_once('*') else { return pattern == name };
-        let (middle, tail) = rest.rsplit_once('*').unwrap_or(("", rest));
-        let inside = name.strip_prefix(head).and_then(|name| name.strip_suffix(tail));
-        inside
-            .and_then(|text| {
-                middle.split('*').try_fold(text, |text, part| Some(text.split_once(part)?.1))
-            })
-            .is_some()
-    };
-    patterns.iter().any(|pattern| fits(pattern, &tool.listed.name) || fits(pattern, &tool.name))
+    patterns.iter().any(|pattern| tool.is_named(pattern))
 }
 
 /// A cache file that is missing, old or damaged is no list.

@@ -7,6 +7,7 @@ use std::time::Duration;
 use regex::{Captures, Regex};
 use serde::Deserialize;
 
+use super::restrictions::{self, Filter, General};
 use super::{OAuth, Server};
 use crate::{Error, Value, json};
 
@@ -19,8 +20,13 @@ static VARIABLE: LazyLock<Result<Regex, regex::Error>> = LazyLock::new(|| {
     Regex::new(r"(?:\$\{(?:env:)?|\{env:)([\w:.-]+?)(?::-([^}]*))?\}|\$env:(\w+)")
 });
 
-pub(super) fn parse(text: &str) -> Result<Vec<(String, Server)>, Error> {
+/// Each entry's name, and its server unless it is switched off.
+pub(super) fn parse(
+    text: &str,
+    general: &mut General,
+) -> Result<Vec<(String, Option<Server>)>, Error> {
     let file = super::jsonc::parse(text)?;
+    general.add(&file).map_err(Error::config)?;
     let table = |at: &str| {
         let table = file.pointer(at).filter(|table| !is_entry(table))?.as_object()?;
         // Beside a table of its own, an object has other settings too.
@@ -33,23 +39,19 @@ pub(super) fn parse(text: &str) -> Result<Vec<(String, Server)>, Error> {
     if tables.is_empty() {
         return Err(Error::config("it has no `mcpServers` object"));
     }
-    let says =
-        |entry: &Value, key, flag: bool| entry[key] == flag || entry[key] == *flag.to_string();
-    let is_off = |it: &Value| {
-        says(it, "disabled", true) || says(it, "enabled", false) || says(it, "isActive", false)
-    };
-    let entries = tables
-        .into_iter()
-        .flatten()
-        .filter(|(name, entry)| !is_off(entry) && !name.starts_with(['$', '/']));
+    let entries = tables.into_iter().flatten().filter(|(name, _)| !name.starts_with(['$', '/']));
     let server = |entry| {
-        let read = Entry { json: &in_our_words(entry), expanded: Vec::new() }.read();
-        read.unwrap_or_else(|problem| Server { problem: Some(problem), ..Server::default() })
+        let read =
+            |filters| Entry { json: &in_our_words(entry), expanded: Vec::new() }.read(filters);
+        let server = restrictions::of_entry(entry).transpose()?.and_then(read);
+        Some(
+            server.unwrap_or_else(|problem| Server { problem: Some(problem), ..Server::default() }),
+        )
     };
     Ok(entries.map(|(name, entry)| (name.clone(), server(entry))).collect())
 }
 
-fn is_entry(it: &Value) -> bool {
+pub(super) fn is_entry(it: &Value) -> bool {
     let is_given = |key| it[key].is_string() || it[key].is_array() || it[key]["path"].is_string();
     ["command", "url", "httpUrl", "serverUrl"].into_iter().any(is_given)
 }
@@ -57,14 +59,7 @@ fn is_entry(it: &Value) -> bool {
 /// Respells the forms that single clients have.
 fn in_our_words(entry: &Value) -> Value {
     let mut fields = entry.as_object().cloned().unwrap_or_default();
-    fields.retain(|key, value| {
-        value != "" && (key != "tools" || value.is_array() || value.is_string())
-    });
-    for key in ["tools", "includeTools", "excludeTools"] {
-        if let Some(Value::String(names)) = fields.get(key).cloned() {
-            fields[key] = names.split(',').map(str::trim).collect();
-        }
-    }
+    fields.retain(|_, value| value != "");
     if let Some(Value::Object(command)) = fields.get("command").cloned() {
         fields.extend(
             command
@@ -111,10 +106,7 @@ struct Entry<'a> {
 }
 
 impl Entry<'_> {
-    fn read(mut self) -> Result<Server, String> {
-        if !matches!(self.json["approveTools"], Value::Null | Value::Bool(false)) {
-            return Err("`approveTools` would be ignored; ask for approval in a hook".into());
-        }
+    fn read(mut self, filters: Vec<Filter>) -> Result<Server, String> {
         if !self.json["envFile"].is_null() {
             return Err("`envFile` is not read; put its variables in `env`, as `${NAME}`".into());
         }
@@ -155,8 +147,8 @@ impl Entry<'_> {
                 .as_u64()
                 .filter(|ms| *ms > 0)
                 .map(Duration::from_millis),
-            included: self.field(&["includeTools", "enabledTools", "tools"])?,
-            excluded: self.field(&["excludeTools", "disabledTools"])?.unwrap_or_default(),
+            filters,
+            general_filters: Vec::new(),
             direct: match self.json["directTools"] {
                 Value::Bool(true) => vec!["*".into()],
                 Value::Array(_) => self.field(&["directTools"])?.unwrap_or_default(),

@@ -20,9 +20,9 @@ use tokio_util::sync::DropGuard;
 use super::Settings;
 use super::dial::Process;
 use super::elicitation::Client;
-use super::tap::{Listener, Scrub, Signals, Tap};
+use super::tap::{Listener, Signals, Tap};
 use crate::sync::{lock, until};
-use crate::{CancellationToken, ToolContext};
+use crate::{CancellationToken, Secrets, ToolContext};
 
 /// For each last word to a server: a cancel, or the end of its session.
 const FAREWELL: Duration = Duration::from_millis(500);
@@ -152,11 +152,11 @@ impl Connection {
         &self,
         mut request: ClientRequest,
         cx: &ToolContext,
-        scrub: Scrub,
+        secrets: Secrets,
         patience: Duration,
     ) -> Result<ServerResult, ServiceError> {
         let listener =
-            Arc::new(Listener { cx: cx.clone(), scrub, heard: Mutex::new(Instant::now()) });
+            Arc::new(Listener { cx: cx.clone(), secrets, heard: Mutex::new(Instant::now()) });
         request.extensions_mut().insert(Arc::downgrade(&listener));
         let handle = self.peer.send_request_with_option(request, Default::default()).await?;
         let mut unanswered = Unanswered { peer: &self.peer, id: Some(handle.id.clone()) };

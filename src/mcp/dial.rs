@@ -16,6 +16,7 @@ use tokio::process::Command;
 use tokio_util::io::{ReaderStream, StreamReader};
 
 use super::Server;
+use super::lines::Lines;
 use super::tap::Signals;
 use crate::executor::DEFAULT_LIMIT;
 use crate::process::{Stderr, Tree};
@@ -25,7 +26,6 @@ use crate::{BoxError, Error, ErrorKind};
 /// What a program needs in order to start at all.
 const INHERITED: &str = "HOME LANG LC_ALL LOGNAME PATH SHELL TERM TMPDIR TZ USER APPDATA COMSPEC HOMEDRIVE \
     HOMEPATH LOCALAPPDATA PATHEXT PROGRAMFILES SYSTEMDRIVE SYSTEMROOT TEMP USERNAME USERPROFILE";
-/// rmcp's own limit, past which it would read on in silence.
 const MAX_MESSAGE_BYTES: usize = 16 << 20;
 const MAX_NOISE_LINES: usize = 10_000;
 const MAX_REDIRECTS: usize = 10;
@@ -68,6 +68,7 @@ pub(super) fn stdio(
             Error::new(ErrorKind::Unavailable, format!("could not start `{program}`{place}"))
                 .with_cause(cause)
         })?;
+    let for_lines = signals.clone();
     let chunks = ReaderStream::with_capacity(stdout, 64 << 10).and_then(move |chunk| {
         // A line is weighed so that noise reaches the limit as soon as an endless line would.
         let lines = memchr::memchr_iter(b'\n', &chunk).count();
@@ -80,7 +81,8 @@ pub(super) fn stdio(
         );
         std::future::ready(Err(io::Error::other(signals.fault.get_or_init(|| fault).clone())))
     });
-    Ok((AsyncRwTransport::new_client(StreamReader::new(chunks), stdin), Process { tree, stderr }))
+    let writer = AsyncRwTransport::new_client(tokio::io::empty(), stdin);
+    Ok((Lines::new(StreamReader::new(chunks), writer, for_lines), Process { tree, stderr }))
 }
 
 pub(super) fn http(server: &Server, url: &str) -> Result<(reqwest::Client, HttpConfig), BoxError> {

@@ -10,7 +10,6 @@ use super::discovery::{HttpError, challenge_in};
 use super::link::Link;
 use super::tap::is_session_lost;
 use crate::error::Chain;
-use crate::process::redact;
 use crate::{Error, ErrorKind};
 
 const MAX_ERROR_CHARS: usize = 8000;
@@ -55,7 +54,9 @@ impl Link {
     }
 
     pub fn error(&self, kind: ErrorKind, why: impl ToString) -> Error {
-        let why = self.without_tokens(redact(why.to_string(), &self.server.secrets()));
+        let mut secrets = self.server.secrets();
+        secrets.merge(&self.secrets());
+        let why = secrets.redact(&why.to_string()).into_owned();
         Error::new(kind, format!("MCP server `{}`: {why}", self.name)).shortened(MAX_ERROR_CHARS)
     }
 

@@ -12,21 +12,19 @@ use tokio::time::{Instant, timeout};
 use super::catalog::{self, Catalog, Listed};
 use super::connection::{Connection, Lease, Unopened};
 use super::oauth::Auth;
-use super::tap::{Scrub, Signals};
+use super::tap::Signals;
 use super::tokens::{file_for, write_private};
 use super::{Server, Settings, dial};
 use crate::error::Chain;
-use crate::process::redact;
 use crate::sync::lock;
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, Secrets};
 
 pub(super) struct Link {
     pub name: String,
     pub server: Server,
     pub settings: Arc<Settings>,
     pub auth: Option<Auth>,
-    /// Removes the tokens that the server is sent from what it says.
-    pub scrub: Scrub,
+    credentials: Secrets,
     /// Held while connecting or listing.
     turn: tokio::sync::Mutex<()>,
     connection: Mutex<Option<Arc<Connection>>>,
@@ -40,11 +38,8 @@ impl Link {
     pub fn new(name: String, server: Server, settings: Arc<Settings>) -> Self {
         let auth = Auth::new(&name, &server, &settings);
         let (turn, connection, catalog, failure) = Default::default();
-        let (vault, fixed) = (auth.as_ref().map(|auth| auth.vault.clone()), server.credentials());
-        let scrub = Arc::new(move |text| {
-            vault.iter().fold(redact(text, &fixed), |text, vault| vault.redact(text))
-        });
-        Self { name, server, settings, auth, scrub, turn, connection, catalog, failure }
+        let credentials = server.credentials();
+        Self { name, server, settings, auth, credentials, turn, connection, catalog, failure }
     }
 
     pub fn problem(&self) -> Option<Error> {
@@ -115,8 +110,11 @@ impl Link {
         connection.close().await;
     }
 
-    pub fn without_tokens(&self, text: String) -> String {
-        (self.scrub)(text)
+    /// What the server is sent that must not show in what it says.
+    pub fn secrets(&self) -> Secrets {
+        let mut secrets = self.credentials.clone();
+        self.auth.iter().for_each(|auth| secrets.merge(&auth.vault.tokens()));
+        secrets
     }
 
     async fn lease(&self) -> Result<(Lease, Arc<Catalog>), Error> {
@@ -193,8 +191,10 @@ impl Link {
             .await?
             .into_iter()
             .filter_map(Listed::read);
+        // Descriptions go to the cache and into requests, not only into results.
+        let secrets = self.secrets();
         let tools: Vec<_> = listed
-            .map(|it| Listed { description: self.without_tokens(it.description), ..it })
+            .map(|it| Listed { description: secrets.redact(&it.description).into(), ..it })
             .collect();
         if let (Some(path), Ok(bytes)) = (self.cache_file(), serde_json::to_vec(&tools))
             && let Err(error) = write_private(path, bytes).await

@@ -7,9 +7,11 @@ use rmcp::model::ErrorCode;
 
 use super::connection::Connection;
 use super::link::Link;
+use crate::message::json_size;
 use crate::{Error, Value, json};
 
 const MAX_PAGES: usize = 5000;
+const MAX_LIST_BYTES: usize = 32 << 20;
 
 impl Link {
     /// The items under `field` on every page. A server that does not offer the list has none.
@@ -38,13 +40,13 @@ impl Link {
     pub async fn resources(&self) -> Result<Vec<String>, Error> {
         let line = |it: Value| {
             let text = |name| it[name].as_str().unwrap_or_default();
-            self.without_tokens(format!(
+            format!(
                 "{}{} ({}) {:.200}",
                 text("uri"),
                 text("uriTemplate"),
                 text("name"),
-                text("description")
-            ))
+                self.secrets().mask(text("description"))
+            )
         };
         self.run(|lease, _| async move {
             let plain = self.list(&lease, "resources/list", "resources").await?;
@@ -62,7 +64,8 @@ async fn pages(
     field: &str,
 ) -> Result<Vec<Value>, ServiceError> {
     let (mut items, mut cursors, mut params) = (Vec::new(), HashSet::new(), json!({}));
-    while cursors.len() < MAX_PAGES {
+    let mut bytes = 0;
+    while cursors.len() < MAX_PAGES && bytes <= MAX_LIST_BYTES {
         let request = serde_json::from_value(json!({ "method": method, "params": params }));
         let mut page = json!(
             connection
@@ -70,6 +73,7 @@ async fn pages(
                 .send_request(request.map_err(|_| ServiceError::UnexpectedResponse)?)
                 .await?
         );
+        bytes += json_size(&page);
         items.append(
             page.get_mut(field)
                 .and_then(Value::as_array_mut)
@@ -82,5 +86,5 @@ async fn pages(
             _ => return Ok(items),
         }
     }
-    Err(ServiceError::ListPaginationExceeded { max_pages: MAX_PAGES })
+    Err(ServiceError::ListPaginationExceeded { max_pages: cursors.len() })
 }

@@ -24,11 +24,13 @@ mod discovery;
 mod elicitation;
 mod explain;
 mod jsonc;
+mod lines;
 mod link;
 mod list;
 mod oauth;
 mod output;
 mod promoted;
+mod restrictions;
 mod search;
 mod server;
 mod tap;
@@ -71,6 +73,13 @@ impl Mcp {
     /// The entries that cannot be used, and why. The other servers work all the same.
     pub fn problems(&self) -> impl Iterator<Item = Error> {
         self.0.links.iter().filter_map(|link| link.problem())
+    }
+
+    /// The names that an entry switches off and that its server does not have, as far as the servers'
+    /// tools are known by now.
+    pub fn warnings(&self) -> Vec<String> {
+        let catalogs = self.0.links.iter().filter_map(|link| link.known());
+        catalogs.flat_map(|catalog| catalog.warnings.clone()).collect()
     }
 
     /// Makes an ordinary tool of `<server>_<tool>`. It connects unless the tool is in the cache.

@@ -30,7 +30,7 @@ pub(super) struct Auth {
 impl Auth {
     pub fn new(name: &str, server: &Server, settings: &Settings) -> Option<Self> {
         let (url, entry) = (server.url.clone()?, server.uses_oauth()?.clone());
-        let vault = Vault::new(format!("{name} {url}"), settings.tokens.clone());
+        let vault = Vault::new(format!("{name} {url}"), entry.clone(), settings.tokens.clone());
         Some(Self { url, entry, vault, challenge: Mutex::default() })
     }
 

@@ -21,6 +21,8 @@ const IMAGES: [(&[u8], &str); 4] = [
     (b"RIFF", "image/webp"),
 ];
 const MAX_IMAGE_BYTES: usize = 5 << 20;
+/// Larger structured content is kept only as text. Parsed, it takes many times the memory.
+const MAX_DETAILS_BYTES: usize = 256 << 10;
 
 impl Link {
     pub async fn call(
@@ -45,16 +47,18 @@ impl Link {
         let mut content: Vec<_> = result.content.into_iter().map(block).collect();
         let mut details = json!({ "server": self.name, "tool": tool });
         if let Some(structured) = result.structured_content.filter(|it| !it.is_null()) {
-            let text = self.without_tokens(structured.to_string());
+            let text = structured.to_string();
             if !content.iter().filter_map(Content::as_text).any(|shown| repeats(shown, &structured))
             {
                 content.push(Content::text(&text));
             }
-            details["structuredContent"] = serde_json::from_str(&text).unwrap_or_default();
+            if text.len() <= MAX_DETAILS_BYTES {
+                details["structuredContent"] = structured;
+            }
         }
-        let mut output = self.scrubbed(content).with_details(details);
+        let mut output = ToolOutput::new(content).with_details(details);
         output.is_error = result.is_error == Some(true);
-        Ok(output)
+        Ok(self.masked(output))
     }
 
     pub async fn read(&self, uri: &str, cx: &ToolContext) -> Result<ToolOutput, Error> {
@@ -62,7 +66,7 @@ impl Link {
         let request = || ClientRequest::ReadResourceRequest(request.clone());
         match self.run(|lease, _| self.ask(lease, request(), cx)).await? {
             ServerResult::ReadResourceResult(it) => {
-                Ok(self.scrubbed(it.contents.into_iter().map(resource)))
+                Ok(self.masked(it.contents.into_iter().map(resource).collect::<Vec<_>>().into()))
             }
             _ => Err(self.error(ErrorKind::Protocol, "its answer is not a resource")),
         }
@@ -75,18 +79,16 @@ impl Link {
         cx: &ToolContext,
     ) -> Result<ServerResult, Error> {
         let patience = self.server.call_timeout.unwrap_or(self.settings.call_timeout);
-        match lease.request(request, cx, self.scrub.clone(), patience).await {
+        match lease.request(request, cx, self.secrets(), patience).await {
             Ok(result) => Ok(result),
             Err(error) => Err(Box::pin(self.explain(&lease, error)).await),
         }
     }
 
-    fn scrubbed(&self, content: impl IntoIterator<Item = Content>) -> ToolOutput {
-        let scrub = |content| match content {
-            Content::Text { text } => Content::text(self.without_tokens(text)),
-            image => image,
-        };
-        content.into_iter().map(scrub).collect::<Vec<_>>().into()
+    /// An agent would do it too, but a host may call the tool without one.
+    fn masked(&self, mut output: ToolOutput) -> ToolOutput {
+        self.secrets().mask_output(&mut output);
+        output
     }
 }
 
@@ -162,7 +164,7 @@ fn binary(base64: String, kind: String) -> Content {
         {
             Content::image(base64, *kind)
         }
-        Ok(bytes) if kind.starts_with("text/") => Content::text(String::from_utf8_lossy(&bytes)),
+        Ok(bytes) if kind.starts_with("text/") => Content::text(crate::text::decode(&bytes)),
         Ok(bytes) => {
             Content::text(format!("[{} bytes of {kind:.100}, which cannot be shown]", bytes.len()))
         }

@@ -8,7 +8,8 @@ use super::output::shown;
 use crate::message::Target;
 use crate::tool::{MAX_NAME_LEN, is_name_char};
 use crate::{
-    Error, Tool, ToolCall, ToolContext, ToolError, ToolOutput, ToolSpec, Value, async_trait,
+    Error, Secrets, Tool, ToolCall, ToolContext, ToolError, ToolOutput, ToolSpec, Value,
+    async_trait,
 };
 
 struct Promoted {
@@ -53,6 +54,10 @@ pub(super) fn inner_call(link: &Link, tool: &str, arguments: Value) -> ToolCall 
 impl Tool for Promoted {
     fn spec(&self) -> ToolSpec {
         self.spec.clone()
+    }
+
+    fn secrets(&self) -> Secrets {
+        self.link.secrets()
     }
 
     fn inner_call(&self, arguments: &Value) -> Option<ToolCall> {

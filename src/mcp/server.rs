@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use crate::json;
+use super::restrictions::Filter;
+use crate::{Secrets, json};
 
 /// One server: a command that speaks MCP on stdio, or a URL that speaks streamable HTTP.
 #[derive(Clone, Default)]
@@ -22,8 +23,9 @@ pub struct Server {
     /// `None` turns OAuth off.
     pub(super) oauth: Option<OAuth>,
     pub(super) call_timeout: Option<Duration>,
-    pub(super) included: Option<Vec<String>>,
-    pub(super) excluded: Vec<String>,
+    pub(super) filters: Vec<Filter>,
+    /// From outside its entry.
+    pub(super) general_filters: Vec<Filter>,
     pub(super) direct: Vec<String>,
     /// What `${VAR}` brought in.
     pub(super) expanded: Vec<String>,
@@ -79,29 +81,43 @@ impl Server {
             .url
             .is_none()
             .then(|| std::path::absolute(self.cwd.as_deref().unwrap_or(".".as_ref())).ok());
-        json!([self.command, self.env, format!("{cwd:?}"), self.url, self.headers]).to_string()
+        let client = self.oauth.as_ref().and_then(OAuth::client);
+        json!([self.command, self.env, format!("{cwd:?}"), self.url, self.headers, client])
+            .to_string()
     }
 
     /// What must not show even in a result.
-    pub(super) fn credentials(&self) -> Vec<String> {
-        let is_secret = |name: &str| {
-            ["auth", "key", "secret", "token"].iter().any(|it| name.to_lowercase().contains(it))
-        };
-        let values = self.headers.iter().filter(|(name, _)| is_secret(name));
-        values.filter_map(|(_, value)| Some(value.trim().rsplit(' ').next()?.into())).collect()
+    pub(super) fn credentials(&self) -> Secrets {
+        let mut secrets = Secrets::default();
+        for (name, value) in self.env.iter().chain(&self.headers) {
+            secrets.consider(name, value);
+        }
+        // An argument is named by what is before it, as in `--token abc` and `--token=abc`.
+        for pair in self.command.windows(2) {
+            let flag = if pair[0].starts_with('-') { &pair[0] } else { "" };
+            let named = pair[1].split_once('=').filter(|_| pair[1].starts_with('-'));
+            let (name, value) = named.unwrap_or((flag, &pair[1]));
+            secrets.consider(name, value);
+        }
+        secrets.consider("url", self.url.as_deref().unwrap_or_default());
+        if let Some(OAuth { client_secret, private_key, .. }) = &self.oauth {
+            client_secret.iter().chain(private_key).for_each(|it| secrets.consider("secret", it));
+        }
+        secrets
     }
 
     /// What must not show in an error.
-    pub(super) fn secrets(&self) -> Vec<String> {
+    pub(super) fn secrets(&self) -> Secrets {
         let last_words = self.headers.values().filter_map(|value| value.rsplit(' ').next());
         let query = self.url.iter().filter_map(|url| Some(url.split_once('?')?.1));
         let is_word =
             |value: &&str| value.len() < 16 && value.chars().all(|c| c.is_ascii_lowercase());
         let given =
             self.env.values().chain(&self.expanded).map(String::as_str).filter(|it| !is_word(it));
-        let secret = self.oauth.iter().filter_map(|oauth| oauth.client_secret.as_deref());
-        let url = self.url.as_deref().into_iter();
-        url.chain(query).chain(last_words).chain(given).chain(secret).map(Into::into).collect()
+        let all = self.url.as_deref().into_iter().chain(query).chain(last_words).chain(given);
+        let mut secrets = Secrets::of_given(all);
+        secrets.merge(&self.credentials());
+        secrets
     }
 }
 
@@ -134,6 +150,19 @@ pub struct OAuth {
     /// Where the browser is sent afterwards. By default `http://127.0.0.1:33418/callback`, where
     /// nothing need listen: the user can copy the address.
     pub redirect_uri: Option<String>,
+}
+
+impl OAuth {
+    /// Whose tokens these are, unless it is a client that we register for a user.
+    pub(super) fn client(&self) -> Option<String> {
+        let id = self.client_id.as_ref().or(self.client_metadata_url.as_ref());
+        match self.grant_type {
+            Grant::AuthorizationCode => Some(format!("authorization_code {}", id?)),
+            Grant::ClientCredentials => {
+                Some(format!("client_credentials {}", json!([id, self.scope])))
+            }
+        }
+    }
 }
 
 impl fmt::Debug for OAuth {

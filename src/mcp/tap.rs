@@ -14,9 +14,10 @@ use rmcp::transport::Transport;
 use tokio::time::Instant;
 
 use crate::sync::lock;
-use crate::{CancellationToken, ToolContext, ToolOutput, json};
+use crate::{CancellationToken, Secrets, ToolContext, ToolOutput, json};
 
-pub(super) type Scrub = Arc<dyn Fn(String) -> String + Send + Sync>;
+/// A server that asks this much without reading our answers is flooding.
+const MAX_UNANSWERED: usize = 1024;
 
 /// The protocol says 404, on which rmcp starts anew. The official SDK's examples say 400, in these words.
 pub(super) fn is_session_lost(error: &rmcp::ErrorData) -> bool {
@@ -31,6 +32,8 @@ pub(super) struct Signals {
     pub changes: AtomicUsize,
     /// Bytes read since the last message.
     pub unparsed: AtomicUsize,
+    /// The server's requests whose answers have not been written.
+    unanswered: AtomicUsize,
     /// Cloned for as long as the user is being asked something.
     pub asking: Arc<()>,
     pub closed: CancellationToken,
@@ -43,7 +46,7 @@ pub(super) struct Signals {
 /// A call's interest in its progress. It travels in the request's extensions.
 pub(super) struct Listener {
     pub cx: ToolContext,
-    pub scrub: Scrub,
+    pub secrets: Secrets,
     pub heard: Mutex<Instant>,
 }
 
@@ -65,9 +68,7 @@ impl<T> Tap<T> {
         let ProgressNotificationParam { progress, total, message, .. } = notice;
         let count = total.map_or(progress.to_string(), |total| format!("{progress}/{total}"));
         let update = ToolOutput::new(
-            message
-                .as_ref()
-                .map_or(count, |text| format!("{:.2000}", (listener.scrub)(text.clone()))),
+            message.as_ref().map_or(count, |text| format!("{:.2000}", listener.secrets.mask(text))),
         );
         listener.cx.update(update.with_details(json!({ "progress": progress, "total": total })));
         Some(())
@@ -88,7 +89,14 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for Tap<T> {
             self.listeners.retain(|_, listener| listener.strong_count() > 0);
             self.listeners.insert(token, listener.clone());
         }
-        self.inner.send(message)
+        let is_answer = matches!(message, JsonRpcMessage::Response(_) | JsonRpcMessage::Error(_));
+        let (sending, signals) = (self.inner.send(message), self.signals.clone());
+        async move {
+            let sent = sending.await;
+            let fewer = |count: usize| count.checked_sub(usize::from(is_answer));
+            let _ = signals.unanswered.fetch_update(Relaxed, Relaxed, fewer);
+            sent
+        }
     }
 
     async fn receive(&mut self) -> Option<ServerJsonRpcMessage> {
@@ -109,6 +117,14 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for Tap<T> {
                 Some(JsonRpcMessage::Error(it)) if self.is_http && it.id.is_none() => {
                     self.signals.fault.get_or_init(|| it.error.message.to_string());
                     self.signals.turned_away.store(is_session_lost(&it.error), Relaxed);
+                    break;
+                }
+                Some(JsonRpcMessage::Request(_))
+                    if self.signals.unanswered.fetch_add(1, Relaxed) >= MAX_UNANSWERED =>
+                {
+                    let fault =
+                        || format!("it sent {MAX_UNANSWERED} requests that are still unanswered");
+                    self.signals.fault.get_or_init(fault);
                     break;
                 }
                 Some(_) => return message,

@@ -12,7 +12,8 @@ use crate::{BoxError, async_trait};
 
 /// Keeps a secret text for each server, such as in a keychain or a database.
 ///
-/// The key has the server's name and URL, so tokens never go to another URL than they came for.
+/// The key has the server's name and URL, and the client and grant if the entry names them. So tokens
+/// never go to another URL than they came for, or serve another client.
 #[async_trait]
 pub trait TokenStore: Send + Sync + 'static {
     /// What was last saved under `key`.

@@ -13,7 +13,8 @@ use super::{Link, Mcp, promoted, search};
 use crate::sync::until_aborted;
 use crate::tool::given;
 use crate::{
-    Error, Tool, ToolCall, ToolContext, ToolError, ToolOutput, ToolSpec, Value, async_trait, json,
+    Error, Secrets, Tool, ToolCall, ToolContext, ToolError, ToolOutput, ToolSpec, Value,
+    async_trait, json,
 };
 
 /// What hooks see as the tool of a read.
@@ -48,6 +49,21 @@ struct Arguments {
     include_schemas: Option<bool>,
     /// How many entries of a list to skip.
     offset: Option<usize>,
+    /// Models put these beside `args` too.
+    #[serde(flatten)]
+    #[schemars(skip)]
+    redirect: Redirect,
+}
+
+/// Where a user's browser ended: the URL, or its parts.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Redirect {
+    redirect_url: Option<String>,
+    input: Option<String>,
+    code: Option<String>,
+    state: Option<String>,
+    iss: Option<String>,
 }
 
 impl Arguments {
@@ -113,7 +129,13 @@ impl Tool for Mcp {
             `auth`, give the user the URL, and pass the address that their browser ends at to `auth-complete`.",
             self.names()
         );
-        ToolSpec::of::<Arguments>("mcp", about)
+        ToolSpec::of_parsed::<Arguments>("mcp", about)
+    }
+
+    fn secrets(&self) -> Secrets {
+        let mut secrets = Secrets::default();
+        self.0.links.iter().for_each(|link| secrets.merge(&link.secrets()));
+        secrets
     }
 
     fn inner_call(&self, arguments: &Value) -> Option<ToolCall> {
@@ -161,15 +183,15 @@ impl Mcp {
         if let Some(call) = self.inner(&mut it)? {
             return self.forward(&call, cx).await;
         }
-        until_aborted(cx.cancellation(), Box::pin(self.look(it, arguments))).await.map(Into::into)
+        until_aborted(cx.cancellation(), Box::pin(self.look(it))).await.map(Into::into)
     }
 
-    async fn look(&self, mut it: Arguments, raw: &Value) -> Result<String, Error> {
+    async fn look(&self, mut it: Arguments) -> Result<String, Error> {
         match it.action.as_deref() {
             Some("auth" | "auth-start") => return begin_sign_in(self.named(&it)?).await,
             Some("auth-complete") => {
                 let (link, args) = (self.named(&it)?, it.args(Some("redirectUrl"))?);
-                link.finish_sign_in(&redirect_url(&args, raw)).await?;
+                link.finish_sign_in(&redirect_url(&args, it.redirect)).await?;
                 return Ok(format!("Signed in to `{}`. Make the call again.", link.name));
             }
             Some("resources") => {
@@ -246,13 +268,13 @@ async fn begin_sign_in(link: &Link) -> Result<String, Error> {
     })
 }
 
-/// The URL that was given, or one made of its parts. Models put those beside `args` too.
-fn redirect_url(args: &Value, raw: &Value) -> String {
-    let field =
-        |name| [args, raw].into_iter().find_map(|it| it[name].as_str().filter(|it| !it.is_empty()));
-    field("redirectUrl").or(field("input")).map(Into::into).unwrap_or_else(|| {
-        let parts =
-            ["code", "state", "iss"].into_iter().filter_map(|name| Some((name, field(name)?)));
+/// The URL that was given, or one made of its parts.
+fn redirect_url(args: &Value, beside: Redirect) -> String {
+    let field = |name: &str, beside| given(args[name].as_str().map(Into::into)).or(given(beside));
+    let url = field("redirectUrl", beside.redirect_url).or(field("input", beside.input));
+    url.unwrap_or_else(|| {
+        let parts = [("code", beside.code), ("state", beside.state), ("iss", beside.iss)];
+        let parts = parts.into_iter().filter_map(|(name, it)| Some((name, field(name, it)?)));
         reqwest::Url::parse_with_params("http://localhost", parts)
             .map(Into::into)
             .unwrap_or_default()

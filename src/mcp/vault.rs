@@ -9,10 +9,9 @@ use rmcp::transport::auth::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::TokenStore;
-use crate::process::redact;
+use super::{Grant, OAuth, TokenStore};
 use crate::sync::lock;
-use crate::{async_trait, json};
+use crate::{Secrets, async_trait, json};
 
 /// A call that began before a refresh may still echo the token before.
 const TOKENS_REMEMBERED: usize = 12;
@@ -31,11 +30,38 @@ pub(super) struct Record {
     pub pending_client: (String, Option<String>),
 }
 
+impl Record {
+    fn belongs_to(&self, entry: &OAuth) -> bool {
+        let own = entry.client_id.as_ref().or(entry.client_metadata_url.as_ref());
+        let Some(credentials) = &self.credentials else {
+            return own.is_none_or(|own| *own == self.pending_client.0);
+        };
+        let is_same_client = own.is_none_or(|own| *own == credentials.client_id);
+        let had_a_user = !self.pending_client.0.is_empty();
+        let is_asked_for = |granted: &String| {
+            entry
+                .scope
+                .as_ref()
+                .is_none_or(|scope| scope.split_whitespace().any(|it| it == granted))
+        };
+        match entry.grant_type {
+            // The server may not take a URL as an id, and then we register.
+            Grant::AuthorizationCode => had_a_user && (is_same_client || entry.client_id.is_none()),
+            Grant::ClientCredentials => {
+                !had_a_user && is_same_client && credentials.granted_scopes.iter().all(is_asked_for)
+            }
+        }
+    }
+}
+
 #[derive(Clone)]
 pub(super) struct Vault(Arc<Inner>);
 
 struct Inner {
     key: String,
+    /// Without the client. Version 0.1 kept every client's tokens under it.
+    server_key: String,
+    entry: OAuth,
     store: Option<Arc<dyn TokenStore>>,
     /// Held from a change's load to its save.
     turn: tokio::sync::Mutex<()>,
@@ -44,9 +70,10 @@ struct Inner {
 }
 
 impl Vault {
-    pub fn new(key: String, store: Option<Arc<dyn TokenStore>>) -> Self {
+    pub fn new(server_key: String, entry: OAuth, store: Option<Arc<dyn TokenStore>>) -> Self {
+        let key = entry.client().map_or(server_key.clone(), |it| format!("{server_key} {it}"));
         let (turn, record, tokens) = Default::default();
-        Self(Arc::new(Inner { key, store, turn, record, tokens }))
+        Self(Arc::new(Inner { key, server_key, entry, store, turn, record, tokens }))
     }
 
     /// As it was last read or written.
@@ -68,15 +95,22 @@ impl Vault {
         store.save(&self.0.key, &text).await.map_err(failed)
     }
 
-    pub fn redact(&self, text: String) -> String {
-        redact(text, &*lock(&self.0.tokens))
+    pub fn tokens(&self) -> Secrets {
+        Secrets::of_given(lock(&self.0.tokens).iter().map(String::as_str))
     }
 
     /// A damaged record costs a sign-in, which replaces it.
     async fn read(&self) -> Result<Record, AuthError> {
         let Some(store) = &self.0.store else { return Ok(self.record()) };
-        let text = store.load(&self.0.key).await.map_err(failed)?;
-        Ok(text.and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default())
+        let parse = |text: String| serde_json::from_str::<Record>(&text).ok();
+        let Inner { key, server_key, entry, .. } = &*self.0;
+        if key != server_key
+            && let Some(text) = store.load(key).await.map_err(failed)?
+        {
+            return Ok(parse(text).unwrap_or_default());
+        }
+        let record = store.load(server_key).await.map_err(failed)?.and_then(parse);
+        Ok(record.filter(|record| record.belongs_to(entry)).unwrap_or_default())
     }
 
     fn remember(&self, record: Record) -> Record {

@@ -16,8 +16,6 @@ use tokio::time::timeout;
 
 #[cfg(any(feature = "mcp", feature = "subagent"))]
 pub(crate) use piped::Stderr;
-#[cfg(feature = "mcp")]
-pub(crate) use piped::redact;
 
 /// How long a tree has between being asked to end and being killed.
 const TERM_GRACE: Duration = Duration::from_millis(500);

@@ -10,10 +10,9 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Tree;
+use crate::Secrets;
 
 const KEPT_BYTES: usize = 16 << 10;
-/// A shorter value is a setting, and blanking it would garble the text.
-const SHORTEST_SECRET: usize = 8;
 /// How long stderr may stay open after the child has gone.
 const TRAILING: Duration = Duration::from_millis(100);
 
@@ -21,7 +20,7 @@ impl Tree {
     /// `secrets` are kept out of what is shown of its stderr.
     pub fn piped(
         mut command: Command,
-        secrets: Vec<String>,
+        secrets: Secrets,
     ) -> io::Result<(Self, ChildStdin, ChildStdout, Stderr)> {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut tree = Self::spawn(command)?;
@@ -37,7 +36,7 @@ impl Tree {
 /// The end of a child's stderr, which is read all the time so that the child never blocks on it.
 pub(crate) struct Stderr {
     heard: watch::Receiver<Heard>,
-    secrets: Vec<String>,
+    secrets: Secrets,
     _reader: AbortOnDropHandle<()>,
 }
 
@@ -64,16 +63,8 @@ impl Stderr {
     pub async fn last_words(&self) -> String {
         let mut heard = self.heard.clone();
         let _ = tokio::time::timeout(TRAILING, heard.wait_for(|_| false)).await;
-        let text = String::from_utf8_lossy(&heard.borrow().tail).into_owned();
-        redact(text, &self.secrets)
+        self.secrets.redact(&crate::text::decode(&heard.borrow().tail)).into()
     }
-}
-
-pub(crate) fn redact<'s>(text: String, secrets: impl IntoIterator<Item = &'s String>) -> String {
-    let secrets = secrets.into_iter().map(|it| it.trim()).filter(|it| it.len() >= SHORTEST_SECRET);
-    secrets.fold(text, |text, secret| {
-        if text.contains(secret) { text.replace(secret, "[redacted]") } else { text }
-    })
 }
 
 async fn drain(mut stderr: ChildStderr, heard: watch::Sender<Heard>) {

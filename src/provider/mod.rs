@@ -20,6 +20,7 @@ use std::sync::Arc;
 use futures::stream::BoxStream;
 
 use crate::error::Error;
+use crate::secrets::Secrets;
 pub(crate) use assembler::Assembler;
 pub use codec::Cache;
 pub(crate) use complaint::Complaint;
@@ -62,6 +63,11 @@ pub trait Provider: Send + Sync + 'static {
     fn portable(&self) -> Option<Portable> {
         None
     }
+
+    /// Its keys, which are masked in tools' results. A wrapper should pass on those of what it wraps.
+    fn secrets(&self) -> Secrets {
+        Secrets::default()
+    }
 }
 
 impl<P: Provider + ?Sized> Provider for Arc<P> {
@@ -79,5 +85,9 @@ impl<P: Provider + ?Sized> Provider for Arc<P> {
 
     fn portable(&self) -> Option<Portable> {
         (**self).portable()
+    }
+
+    fn secrets(&self) -> Secrets {
+        (**self).secrets()
     }
 }

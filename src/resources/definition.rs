@@ -3,7 +3,12 @@
 use std::path::Path;
 
 use super::document::Document;
+use super::names::{ALLOW_KEYS, DENY_KEYS, check_key, folded, is_near_miss, switch};
 use crate::{BoxError, Error, Thinking};
+
+const OTHER_KEYS: [&str; 5] = ["tool", "readonly", "permission", "permissions", "permissionmode"];
+const CHANGING_TOOLS: [&str; 5] = ["write", "edit", "bash", "powershell", "mcp"];
+const READING_TOOLS: [&str; 4] = ["read", "grep", "find", "ls"];
 
 /// A kind of subagent: its instructions, and what it works with.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,7 +22,7 @@ pub struct Definition {
     pub instructions: String,
     /// It gets those of these tools that its parent has. Case does not matter.
     pub tools: Option<Vec<String>>,
-    /// It gets none of these.
+    /// It gets none of these. A `*` is any text.
     pub denied_tools: Vec<String>,
     /// Its model, if that is not its parent's.
     pub model: Option<String>,
@@ -63,20 +68,26 @@ impl Definition {
         let stem = || path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
         let (level, model) = (document.word("thinking")?, document.word("model")?);
         let level = level.or(document.word("thinking-level")?).filter(|it| is_set(it));
-        let allowed =
-            document.raw("tools")?.or(document.raw("allowed-tools")?).or(document.raw("tool")?);
-        let is_everything = |names: &Vec<String>| match &names[..] {
-            [only] => ["*", "all"].contains(&&*only.to_lowercase()) || !is_set(only),
-            both => both.join(" ").eq_ignore_ascii_case("all tools"),
-        };
+        document
+            .keys()
+            .try_for_each(|key| check_key(key, &[&ALLOW_KEYS, &DENY_KEYS, &OTHER_KEYS]))?;
         Ok(Self {
             name: document.word("name")?.unwrap_or_else(stem),
             description: document.description()?,
-            tools: allowed.map(|it| names(it, false)).filter(|it| !is_everything(it)),
+            tools: allowed(&document)?,
             denied_tools: denied(&document)?,
             model: model.filter(|it| is_set(it)),
             thinking: level.map(|level| level.to_lowercase().parse()).transpose()?,
             instructions: document.body,
+        })
+    }
+
+    /// A warning for each denied name that is nearly that of a usual tool.
+    pub(super) fn flaws(&self) -> impl Iterator<Item = String> {
+        let usual = || CHANGING_TOOLS.into_iter().chain(READING_TOOLS);
+        self.denied_tools.iter().filter_map(move |name| {
+            let meant = usual().find(|meant| is_near_miss(&folded(name), meant))?;
+            Some(format!("`{name}` is taken for `{meant}`, unless a tool has that name"))
         })
     }
 }
@@ -85,10 +96,48 @@ fn is_set(word: &str) -> bool {
     !word.starts_with('#') && !["inherit", "null", "~"].contains(&&*word.to_lowercase())
 }
 
-/// Our own field, and what Cursor's `readonly` and OpenCode's `permission` take away.
+/// What all the lists of allowed tools have in common, if there is one.
+fn allowed(document: &Document) -> Result<Option<Vec<String>>, BoxError> {
+    let is_everything = |names: &Vec<String>| match &names[..] {
+        [only] => ["*", "all"].contains(&&*only.to_lowercase()) || !is_set(only),
+        both => both.join(" ").eq_ignore_ascii_case("all tools"),
+    };
+    let mut allowed: Option<Vec<String>> = None;
+    for key in ALLOW_KEYS.into_iter().chain(["tool"]) {
+        let Some(raw) = document.raw(key)? else { continue };
+        let (listed, off) = (names(raw, false), switched_off(raw));
+        let leaves_the_rest = listed.is_empty() && !off.is_empty();
+        match &mut allowed {
+            _ if leaves_the_rest || is_everything(&listed) => {}
+            Some(allowed) => {
+                allowed.retain(|it| listed.iter().any(|name| folded(name) == folded(it)))
+            }
+            None => allowed = Some(listed),
+        }
+    }
+    Ok(allowed)
+}
+
+/// The names that a map such as `{ write: false }` switches off.
+fn switched_off(raw: &str) -> Vec<String> {
+    let items =
+        raw.split(['\n', ',', '{', '}']).filter_map(|item| item.split('#').next()?.split_once(':'));
+    let off =
+        items.filter(|(_, word)| switch(word.trim().trim_matches(['"', '\''])) == Some(false));
+    off.flat_map(|(name, _)| names(name, true)).collect()
+}
+
+/// The lists of denied tools, and what Cursor's `readonly`, Claude Code's `permissionMode` and
+/// OpenCode's `tools` and `permission` take away.
 fn denied(document: &Document) -> Result<Vec<String>, BoxError> {
-    let mut denied = names(document.raw("disallowed-tools")?.unwrap_or_default(), true);
-    let rules = document.raw("permission")?.unwrap_or_default().split(['\n', ',', '{']);
+    let mut denied = switched_off(document.raw("tools")?.unwrap_or_default());
+    // With a list of the others, `*` says nothing more.
+    denied.retain(|name| name != "*" || allowed(document).is_ok_and(|it| it.is_none()));
+    for key in DENY_KEYS {
+        denied.extend(names(document.raw(key)?.unwrap_or_default(), true));
+    }
+    let rules = document.raw("permission")?.or(document.raw("permissions")?);
+    let rules = rules.unwrap_or_default().split(['\n', ',', '{']);
     for (tool, rule) in rules.filter_map(|rule| rule.split_once(':')) {
         match tool.trim() {
             _ if names(rule, false) == ["allow"] => {}
@@ -96,8 +145,9 @@ fn denied(document: &Document) -> Result<Vec<String>, BoxError> {
             tool => denied.extend(names(tool, false)),
         }
     }
-    if document.is_on("readonly")? {
-        denied.extend(["write", "edit", "bash", "powershell"].map(Into::into));
+    let plans = document.word("permission-mode")?.is_some_and(|it| it.eq_ignore_ascii_case("plan"));
+    if document.is_on("readonly")? || plans {
+        denied.extend(CHANGING_TOOLS.map(Into::into));
     }
     Ok(denied)
 }
@@ -111,8 +161,11 @@ fn names(raw: &str, with_narrowed: bool) -> Vec<String> {
     let outside = text.split(')').filter_map(|piece| piece.split_inclusive('(').next());
     let items =
         outside.flat_map(|piece| piece.split(',')).filter_map(|item| match item.split_once(':') {
-            Some((name, switch)) if switch.trim_start().starts_with("true") => Some(name),
-            Some((_, switch)) if switch.trim_start().starts_with("false") => None,
+            Some((name, word))
+                if let Some(is_on) = switch(word.trim_matches([' ', '}', '"', '\''])) =>
+            {
+                is_on.then_some(name)
+            }
             _ => Some(item),
         });
     let words =

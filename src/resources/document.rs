@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 use std::path::Path;
 
+use super::names::{ALLOW_KEYS, DENY_KEYS, plain, switch};
 use crate::BoxError;
+use crate::text::decode;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 /// What editors and chats put around a word.
@@ -17,12 +19,9 @@ pub(crate) fn read_text(path: &Path) -> Result<String, BoxError> {
         }
         _ => {}
     }
-    let bytes = std::fs::read(path)?;
-    match encoding_rs::UTF_8.decode(&bytes) {
-        (text, _, false) if !text.contains('\0') => {
-            Ok(text.replace("\r\n", "\n").replace('\r', "\n").trim().to_owned())
-        }
-        _ => Err("it is not UTF-8 text; save it as UTF-8".into()),
+    match decode(&std::fs::read(path)?) {
+        text if text.contains('\0') => Err("it is not text".into()),
+        text => Ok(text.replace("\r\n", "\n").replace('\r', "\n").trim().to_owned()),
     }
 }
 
@@ -77,7 +76,12 @@ impl Document {
     }
 
     pub fn is_on(&self, key: &str) -> Result<bool, BoxError> {
-        Ok(self.word(key)?.is_some_and(|flag| ["true", "yes"].contains(&&*flag.to_lowercase())))
+        let Some(word) = self.word(key)? else { return Ok(false) };
+        Ok(switch(&word).ok_or_else(|| format!("`{key}` must be true or false"))?)
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.fields.keys().map(String::as_str)
     }
 
     /// A field of prose. People type that without the quotes that YAML wants around a `: ` or a
@@ -145,17 +149,9 @@ fn fields<'t>(lines: impl Iterator<Item = &'t str>) -> Result<HashMap<String, St
 
 /// Whether it is a key of ours that was typed with spaces, such as `allowed tools`.
 fn is_spaced(key: &str) -> bool {
-    let ours = [
-        "allowedtools",
-        "disallowedtools",
-        "argumenthint",
-        "disablemodelinvocation",
-        "thinkinglevel",
-    ];
-    !key.starts_with([' ', '\t', '-']) && ours.contains(&&*plain(key))
-}
-
-/// People write `Tools`, `thinkingLevel` and `allowed_tools` alike.
-fn plain(key: &str) -> String {
-    key.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "")
+    let ours =
+        ["argumenthint", "disablemodelinvocation", "thinkinglevel", "readonly", "permissionmode"];
+    let is_ours =
+        [&ours[..], &ALLOW_KEYS, &DENY_KEYS].iter().any(|keys| keys.contains(&&*plain(key)));
+    !key.starts_with([' ', '\t', '-']) && is_ours
 }

@@ -16,6 +16,7 @@
 
 mod definition;
 mod document;
+pub(crate) mod names;
 mod search;
 mod skill;
 mod template;
@@ -24,6 +25,7 @@ use std::fmt::{self, Write};
 use std::path::{Path, PathBuf};
 
 use crate::message::UserMessage;
+pub use crate::text::decode;
 use crate::{Content, Context, Hook, HookResult, Input, RunSetup, Session, async_trait};
 pub use definition::Definition;
 #[cfg(feature = "mcp")]

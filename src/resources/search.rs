@@ -95,6 +95,8 @@ impl Search {
         }
 
         let repository = repository.map(|at| folders[at]);
+        let shadowed = repository.and_then(main_checkout);
+        folders.retain(|folder| Some(*folder) != shadowed.as_deref());
         folders.reverse();
         self.agent_dir.iter().for_each(|dir| found.add_context(dir, None));
         for folder in folders {
@@ -202,7 +204,10 @@ impl Resources {
                     Some(_) => {
                         self.report(&path, format!("another file here has the name `{}`", new.name))
                     }
-                    None => self.definitions.push(new),
+                    None => {
+                        new.flaws().for_each(|flaw| self.report(&path, flaw));
+                        self.definitions.push(new);
+                    }
                 },
                 Err(error) => self.report(&path, error),
             }
@@ -227,4 +232,13 @@ impl Resources {
 
 fn is_skill(entry: &ignore::DirEntry) -> bool {
     SKILL_FILES.iter().any(|name| entry.file_name() == *name)
+}
+
+/// The repository that `root` is a worktree of, if `root` has its own copy of the instructions.
+fn main_checkout(root: &Path) -> Option<PathBuf> {
+    let link = document::read_text(&root.join(".git")).ok()?;
+    let git_dir = root.join(link.strip_prefix("gitdir:")?.trim()).canonicalize().ok()?;
+    let worktrees = git_dir.parent().filter(|folder| folder.ends_with(".git/worktrees"))?;
+    let has_its_own = CONTEXT_FILES.split(' ').any(|name| root.join(name).is_file());
+    worktrees.ancestors().nth(2).filter(|_| has_its_own).map(Into::into)
 }

@@ -37,56 +37,110 @@ impl Template {
     }
 
     /// The body with `$1`, `$@`, `$ARGUMENTS`, `${1:-default}`, `${@:-default}`, `${@:N}` and
-    /// `${@:N:L}` filled in. What the arguments hold is never expanded again. A body
-    /// that has no place for them is followed by them.
+    /// `${@:N:L}` filled in. What the arguments hold is never expanded again, and those that have no
+    /// place follow the body. A backslash before a placeholder keeps it as text.
     pub fn expand(&self, typed: &str) -> String {
-        let mut unplaced = typed.trim();
-        let (arguments, mut expanded, mut rest) = (split(typed), String::new(), self.body.as_str());
+        let words = split(typed);
+        let mut arguments =
+            Arguments { typed: typed.trim(), placed: vec![false; words.len()], words };
+        let (mut expanded, mut rest) = (String::new(), self.body.as_str());
         while let Some((before, after)) = rest.split_once('$') {
-            let (value, after) = placeholder(after, &arguments)
-                .inspect(|_| unplaced = "")
-                .unwrap_or(("$".into(), after));
-            expanded.extend([before, &value]);
-            rest = after;
+            let found = placeholder(after).filter(|_| !self.is_price(after));
+            rest = match (found, before.strip_suffix('\\')) {
+                (Some((place, rest)), None) => {
+                    expanded.extend([before, &arguments.take(&place)]);
+                    rest
+                }
+                (found, unescaped) => {
+                    expanded.extend([found.and(unescaped).unwrap_or(before), "$"]);
+                    after
+                }
+            };
         }
-        expanded.extend([rest, if unplaced.is_empty() { "" } else { "\n\n" }, unplaced]);
+        let unplaced = arguments.unplaced();
+        expanded.extend([rest, if unplaced.is_empty() { "" } else { "\n\n" }, &unplaced]);
         expanded
+    }
+
+    /// Whether the text after a `$` is such as `50` or `1.99`, or a `5` in a body without a `$4`.
+    fn is_price(&self, after: &str) -> bool {
+        let digits = after.bytes().take_while(u8::is_ascii_digit).count();
+        let Ok(number) = after[..digits].parse::<u64>() else { return false };
+        let is_digit = |c: char| c.is_ascii_digit();
+        let has_decimals =
+            after[digits..].strip_prefix(['.', ',']).is_some_and(|it| it.starts_with(is_digit));
+        let has_lower =
+            || ["$", "${"].iter().any(|it| self.body.contains(&format!("{it}{}", number - 1)));
+        has_decimals || (number > 2 && !has_lower())
     }
 }
 
-/// The value of the placeholder that `text` begins with, and what follows it.
-fn placeholder<'a>(text: &'a str, arguments: &[String]) -> Option<(String, &'a str)> {
-    let named = |name: &str| match name {
-        "@" | "ARGUMENTS" => Some(arguments.join(" ")),
-        number => Some(
-            arguments
-                .get(number.parse::<usize>().ok()?.checked_sub(1)?)
-                .cloned()
-                .unwrap_or_default(),
-        ),
+/// Which arguments go in a placeholder.
+struct Place<'a> {
+    /// Counted from 0.
+    first: usize,
+    count: usize,
+    as_typed: bool,
+    default: &'a str,
+}
+
+struct Arguments<'a> {
+    typed: &'a str,
+    words: Vec<String>,
+    placed: Vec<bool>,
+}
+
+impl Arguments<'_> {
+    fn take(&mut self, place: &Place<'_>) -> String {
+        let end = place.first.saturating_add(place.count).min(self.words.len());
+        let range = place.first.min(end)..end;
+        self.placed[range.clone()].fill(true);
+        match &self.words[range] {
+            [] => place.default.into(),
+            [_, _, ..] if place.as_typed => self.typed.into(),
+            words => words.join(" "),
+        }
+    }
+
+    fn unplaced(&self) -> String {
+        if !self.placed.contains(&true) {
+            return self.typed.into();
+        }
+        let left = self.words.iter().zip(&self.placed).filter(|(_, is_placed)| !**is_placed);
+        left.map(|(word, _)| word.as_str()).collect::<Vec<_>>().join(" ")
+    }
+}
+
+/// The placeholder that `text` begins with, and what follows it.
+fn placeholder(text: &str) -> Option<(Place<'_>, &str)> {
+    let named = |name: &str, default| match name {
+        "@" | "ARGUMENTS" => {
+            Some(Place { first: 0, count: usize::MAX, as_typed: name != "@", default })
+        }
+        number => {
+            let first = number.parse::<usize>().ok()?.checked_sub(1)?;
+            Some(Place { first, count: 1, as_typed: false, default })
+        }
     };
     let Some(braced) = text.strip_prefix('{') else {
         let word = ["@", "ARGUMENTS"].into_iter().find(|word| text.starts_with(word)).map(str::len);
         let (name, rest) = text
             .split_at(word.unwrap_or_else(|| text.bytes().take_while(u8::is_ascii_digit).count()));
-        return Some((named(name)?, rest));
+        return Some((named(name, "")?, rest));
     };
     let (inside, rest) = braced.split_at(braced.find(['}', '\n'])?);
-    let value = if let Some((name, default)) = inside.split_once(":-") {
-        Some(named(name)?).filter(|value| !value.is_empty()).unwrap_or_else(|| default.to_owned())
+    let place = if let Some((name, default)) = inside.split_once(":-") {
+        named(name, default)?
     } else if let Some(range) = inside.strip_prefix("@:") {
-        let (first, length) = range
+        let (first, count) = range
             .split_once(':')
-            .map_or((range, Ok(usize::MAX)), |(first, length)| (first, length.parse()));
-        let chosen = arguments
-            .iter()
-            .skip(first.parse::<usize>().ok()?.saturating_sub(1))
-            .take(length.ok()?);
-        chosen.cloned().collect::<Vec<_>>().join(" ")
+            .map_or((range, Ok(usize::MAX)), |(first, count)| (first, count.parse()));
+        let first = first.parse::<usize>().ok()?.saturating_sub(1);
+        Place { first, count: count.ok()?, as_typed: false, default: "" }
     } else {
-        named(inside)?
+        named(inside, "")?
     };
-    Some((value, rest.strip_prefix('}')?))
+    Some((place, rest.strip_prefix('}')?))
 }
 
 /// Splits at white space, except inside quotes. People type prose here, so an apostrophe within a

@@ -28,11 +28,11 @@ use std::io;
 
 use tokio::io::AsyncWrite;
 
-use crate::{Outcome, Prompt, RunError, Session};
+use crate::{Event, Outcome, Prompt, RunError, Session};
 use output::Lines;
 pub use rpc::rpc;
 use runs::Runs;
-pub use text::text;
+pub use text::{answer, text};
 
 /// Runs one prompt, and writes a session header and then each event as a line of JSON.
 ///
@@ -44,11 +44,21 @@ pub async fn json(
     prompt: impl Into<Prompt>,
     out: impl AsyncWrite + Unpin,
 ) -> io::Result<Result<Outcome, RunError>> {
+    json_with(session, prompt.into(), out, |event| event).await
+}
+
+/// Like [`json()`], but each event goes through `change`.
+pub(crate) async fn json_with(
+    session: &Session,
+    prompt: Prompt,
+    out: impl AsyncWrite + Unpin,
+    change: impl Fn(Event) -> Event,
+) -> io::Result<Result<Outcome, RunError>> {
     let mut lines = Lines::new(out);
     lines.push(&crate::store::header(session.id()))?;
     let mut runs = Runs::new(session, prompt);
     while let Some(event) = lines.out.wait_for(runs.next()).await? {
-        lines.event(&event)?;
+        lines.event(&change(event))?;
     }
     let result = runs.result().await;
     lines.settled(result.as_ref().map_or_else(|failed| failed.outcome.reason, |it| it.reason))?;

@@ -1,15 +1,15 @@
-//! Text mode, for a person or a shell pipeline.
+//! Text mode, for a person or a pipe.
 
 use std::io::{self, Write};
 
-use tokio::io::AsyncWrite;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::output::Output;
 use super::runs::Runs;
-use crate::{Event, Message, Outcome, Prompt, RecoveryStep, RunError, Session};
+use crate::{ErrorKind, Event, Message, Outcome, Prompt, RecoveryStep, RunError, Session};
 
-/// Runs one prompt. The model's text streams to `out`; tool calls, their failures and retries go to
-/// `log`, a line each.
+/// Runs one prompt for a person. The model's text streams to `out`, without the control characters
+/// that could drive a terminal. Tool calls, their failures and retries go to `log`, a line each.
 ///
 /// Text cannot be taken back, so what a failed attempt had streamed stays, ended by a line break.
 /// Notices and errors are as in [`json`](super::json()).
@@ -23,7 +23,8 @@ pub async fn text(
     let mut runs = Runs::new(session, prompt);
     while let Some(event) = out.wait_for(runs.next()).await? {
         if let Some(text) = event.text_delta().filter(|text| !text.is_empty()) {
-            out.pending.extend_from_slice(text.as_bytes());
+            let harmless = text.split(|c: char| c.is_control() && c != '\n' && c != '\t');
+            harmless.for_each(|piece| out.pending.extend_from_slice(piece.as_bytes()));
             in_line = !text.ends_with('\n');
         } else if matches!(event, Event::MessageEnd { .. }) && std::mem::take(&mut in_line) {
             out.pending.push(b'\n');
@@ -41,6 +42,27 @@ pub async fn text(
     }
     out.flush().await?;
     Ok(runs.result().await)
+}
+
+/// Like [`text`], for a program: `out` gets only the final answer, as it is. If the run fails it gets
+/// nothing, unless the failure is that the output limit cut that answer.
+pub async fn answer(
+    session: &Session,
+    prompt: impl Into<Prompt>,
+    mut out: impl AsyncWrite + Unpin,
+    log: impl AsyncWrite + Unpin,
+) -> io::Result<Result<Outcome, RunError>> {
+    let result = text(session, prompt, tokio::io::sink(), log).await?;
+    let mut answer = match &result {
+        Ok(outcome) => outcome.text(),
+        Err(failed) if failed.kind() == ErrorKind::Truncated => failed.outcome.text(),
+        Err(_) => String::new(),
+    };
+    if !answer.is_empty() && !answer.ends_with('\n') {
+        answer.push('\n');
+    }
+    out.write_all(answer.as_bytes()).await?;
+    out.flush().await.map(|()| result)
 }
 
 fn activity(event: &Event) -> Option<String> {

@@ -109,7 +109,7 @@ async fn run(subagents: Subagents, call: Call, cx: ToolContext) -> Result<ToolOu
             |(_, it): (_, Result<_, _>)| it.unwrap_or_else(|it| Report::failure(State::Failed, it));
         reports = all.map(report).collect().await;
     }
-    Ok(output(&reports, count, is_chain))
+    Ok(output(&reports, count, is_chain, &parent))
 }
 
 async fn delegate(
@@ -140,8 +140,11 @@ async fn delegate(
     task.await.unwrap_or_else(|panic| Report::failure(State::Failed, panic))
 }
 
-fn output(reports: &[Report], tasks: usize, is_chain: bool) -> ToolOutput {
-    let shown = reports.iter().zip(1..).map(|(it, number)| it.shown(&format!("task=\"{number}\"")));
+fn output(reports: &[Report], tasks: usize, is_chain: bool, parent: &Session) -> ToolOutput {
+    let shown = reports
+        .iter()
+        .zip(1..)
+        .map(|(it, number)| it.shown(&format!("task=\"{number}\""), Some(parent)));
     let mut text = [WARNING.to_owned()].into_iter().chain(shown).collect::<Vec<_>>().join("\n\n");
     if reports.len() < tasks {
         text += &format!("\n\nThe chain stopped at task {} of {tasks}.", reports.len());

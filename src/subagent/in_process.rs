@@ -6,6 +6,7 @@ use futures::FutureExt;
 
 use super::brief::Brief;
 use super::child::{Child, Ending, Heard, Letter};
+use super::lighten::lighten;
 use super::mailbox;
 use crate::Update::{TextDelta, ThinkingDelta, ToolCallDelta};
 use crate::{Context, Error, Event, Provider, Run, Session, async_trait, json};
@@ -48,7 +49,7 @@ impl Child for InProcess {
                     | ToolCallDelta { index, delta },
                 ..
             })) if held_block == Some(index as u64) => Ok(Heard::More(delta)),
-            Ok(Some(event)) => Ok(Heard::Event(json!(event))),
+            Ok(Some(event)) => Ok(Heard::Event(json!(lighten(event)))),
             Ok(None) if let Some(run) = self.run.take() => Err(Ending::of(run.await)),
             _ => Err(Ending::Broken("it panicked".into())),
         }

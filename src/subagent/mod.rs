@@ -24,6 +24,7 @@ mod brief;
 mod child;
 mod in_process;
 mod jobs;
+mod lighten;
 mod mailbox;
 mod plan;
 mod process;
@@ -71,7 +72,7 @@ pub struct Limits {
     pub task_bytes: usize,
     /// A longer message is refused. 48 KiB by default.
     pub message_bytes: usize,
-    /// A longer result is cut, and says so. 32 KiB by default.
+    /// A longer result is cut, and says how to read the rest. 32 KiB by default.
     pub result_bytes: usize,
     /// A longer error is cut. 8 KiB by default.
     pub error_bytes: usize,

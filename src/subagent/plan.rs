@@ -6,6 +6,7 @@ use super::brief::{Brief, IsChild};
 use super::child::{Child, Delegation};
 use super::in_process::InProcess;
 use super::{Definition, Subagents, Task, check_text, guide};
+use crate::resources::names::{fits, folded, is_near_miss};
 use crate::{Context, Error, Folders, Provider, Session, Tool};
 
 const READ_ONLY: [&str; 4] = ["read", "grep", "find", "ls"];
@@ -104,9 +105,10 @@ impl Subagents {
         parent: &'p Session,
     ) -> Result<Vec<Named<'p>>, Error> {
         let listed = definition.and_then(|definition| definition.tools.as_ref());
+        let denied = definition.map_or(&[][..], |definition| &definition.denied_tools);
         let lists = |name: &str| {
-            let has = |list: &Vec<String>| list.iter().any(|it| it.eq_ignore_ascii_case(name));
-            listed.is_none_or(has) && !definition.is_some_and(|it| has(&it.denied_tools))
+            listed.is_none_or(|list| list.iter().any(|it| fits(it, name)))
+                && !denied.iter().any(|it| denies(it, name, parent))
         };
         let can_run = |name, tool| self.process.as_ref().is_none_or(|it| it.can_run(name, tool));
         let mut tools: Vec<_> =
@@ -125,6 +127,14 @@ impl Subagents {
         }
         Ok(tools)
     }
+}
+
+fn denies(typed: &str, tool: &str, parent: &Session) -> bool {
+    // We cannot take one server's tool out of `mcp`.
+    let is_behind_it = tool == "mcp" && typed.to_lowercase().starts_with("mcp_");
+    let is_a_slip = is_near_miss(&folded(typed), &folded(tool))
+        && !work_tools(parent).any(|(other, _)| fits(typed, other));
+    fits(typed, tool) || is_behind_it || is_a_slip
 }
 
 fn work_tools(parent: &Session) -> impl Iterator<Item = Named<'_>> {

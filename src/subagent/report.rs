@@ -1,12 +1,13 @@
 //! What a child has to show for its work, and how its words are shown to a parent.
 
 use std::fmt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::Limits;
 use crate::message::{CustomMessage, StopReason};
-use crate::{Message, Usage, Value, json};
+use crate::{Message, Session, Usage, Value, json};
 
 /// Where a child stands. All but the first are final.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,20 +47,31 @@ pub struct Report {
     pub error: Option<String>,
     /// What it spent.
     pub usage: Usage,
+    /// What `text` was cut from.
+    #[serde(skip)]
+    whole: Option<Arc<str>>,
 }
 
 impl Report {
     pub(super) fn failure(state: State, error: impl ToString) -> Self {
         let (text, usage) = Default::default();
-        Self { state, text, truncated: false, error: Some(error.to_string()), usage }
+        Self { state, text, truncated: false, error: Some(error.to_string()), usage, whole: None }
     }
 
     /// For the parent's model. `about` is an attribute that says whose report it is.
-    pub(super) fn shown(&self, about: &str) -> String {
+    pub(super) fn shown(&self, about: &str, parent: Option<&Session>) -> String {
         let cut = if self.truncated { " truncated=\"true\"" } else { "" };
         let error = self.error.as_ref().map(|error| format!("\n\nError: {error}"));
         let body = [self.text.as_str(), error.as_deref().unwrap_or_default()].concat();
-        untrusted("result", &format!("{about} state=\"{}\"{cut}", self.state), body.trim())
+        let shown =
+            untrusted("result", &format!("{about} state=\"{}\"{cut}", self.state), body.trim());
+        match (&self.whole, parent) {
+            (None, _) => shown,
+            (Some(whole), Some(parent)) => {
+                format!("{shown}\n{}", parent.set_aside(untrusted("result", about, whole)))
+            }
+            (Some(_), None) => format!("{shown}\n[`subagent_wait` says how to read all of it.]"),
+        }
     }
 }
 
@@ -162,6 +174,7 @@ impl Evidence {
             state,
             text: cut(&whole, result_bytes).into(),
             truncated: whole.len() > result_bytes,
+            whole: (whole.len() > result_bytes).then(|| whole.as_str().into()),
             error: (!error.is_empty()).then_some(error),
             usage: Usage { cost: self.usage.cost.filter(|_| self.is_cost_known), ..self.usage },
         }

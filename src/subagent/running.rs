@@ -13,7 +13,7 @@ use tokio_util::codec::{FramedRead, LinesCodec};
 
 use super::child::{Child, Ending, Heard, Letter};
 use crate::process::{Stderr, Tree};
-use crate::{Value, async_trait};
+use crate::{Secrets, Value, async_trait};
 
 pub(super) const MAX_LINE_BYTES: usize = 64 << 20;
 /// The type of a child's last line.
@@ -38,7 +38,7 @@ pub(super) struct Running {
 impl Running {
     pub fn spawn(command: Command, max_output_bytes: u64) -> io::Result<Self> {
         let given = command.as_std().get_envs().filter_map(|(_, value)| value?.to_str());
-        let secrets = given.map(Into::into).collect();
+        let secrets = Secrets::of_given(given);
         let (tree, stdin, stdout, stderr) = Tree::piped(command, secrets)?;
         let lines = FramedRead::new(stdout, LinesCodec::new_with_max_length(MAX_LINE_BYTES));
         let (unsent, started) = (BytesMut::new(), Instant::now());

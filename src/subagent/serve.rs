@@ -6,6 +6,7 @@ use tokio_util::codec::{FramedRead, LinesCodec};
 
 use super::brief::Brief;
 use super::child::Ending;
+use super::lighten::lighten;
 use super::mailbox;
 use super::running::{END, MAX_LINE_BYTES};
 use crate::{Agent, BoxError, json, stdio};
@@ -44,7 +45,7 @@ pub async fn serve(
     let result = tokio::select! {
         // The run must have begun before an abort can reach it.
         biased;
-        result = stdio::json(&session, brief.task, &mut out) => result?,
+        result = stdio::json_with(&session, brief.task.into(), &mut out, lighten) => result?,
         never = read => never,
     };
     let end = json!({ "type": END, "ending": Ending::of(result) });

@@ -1,19 +1,26 @@
 //! A task as the store has it: submitted, under way, or ended.
 
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
+use crate::agent::Vetted;
 use crate::message::{CustomMessage, StopReason};
-use crate::store::{Entry, Store};
+use crate::store::Entry;
 use crate::testing::ScriptedProvider;
-use crate::{Agent, EndReason, Error, ErrorKind, Message, Prompt, Session, Usage, Value, json};
+use crate::{
+    Agent, Context, EndReason, Error, ErrorKind, Input, Message, Prompt, Session, Usage, Value,
+    json,
+};
 
 const BETWEEN_CLAIMS: Duration = Duration::from_secs(1);
 /// A note with the prompt. The worker prompts with it, so that its hooks see it as they would any.
 const SUBMITTED: &str = "pi-agent-submitted";
+/// The same, for a prompt that `input` hooks have passed already.
+const VETTED: &str = "pi-agent-vetted";
 /// A note that the run was stopped, which the transcript alone does not show.
 const STOPPED: &str = "pi-agent-stopped";
 
@@ -39,25 +46,56 @@ pub enum Ending {
     Paused,
 }
 
-/// Stores the prompt of a new conversation, for a worker to answer.
+/// Stores the prompt of a new conversation in the agent's store, for a worker to answer.
+///
+/// The agent's `input` hooks see it first, so what they remove is never stored, and then the worker's
+/// do not see it again. So give it the worker's hooks. Its model is not asked.
 ///
 /// The same prompt again changes nothing, so a starter can be run twice. Another is refused.
 pub async fn submit(
-    store: impl Store,
+    agent: &Agent,
     conversation: &str,
     prompt: impl Into<Prompt>,
 ) -> Result<(), Error> {
-    let prompt = json!(prompt.into().0);
-    said(&prompt).next().ok_or_else(|| Error::invalid("the prompt has no messages"))?;
-    let never_asked = ScriptedProvider::new([""; 0]);
-    let session = Agent::builder(never_asked).store(store).build()?.open(conversation).await?;
-    match session.entries().await?.first().map(|first| noted(first.message(), SUBMITTED)) {
+    let Prompt(messages) = prompt.into();
+    messages.first().ok_or_else(|| Error::invalid("the prompt has no messages"))?;
+    let store = agent.store().ok_or_else(|| Error::config("an agent on Temporal needs a store"))?;
+    // A session of its own, which a worker in this process does not share.
+    let session = agent.sibling(ScriptedProvider::new([""; 0])).store(store.clone()).build()?;
+    let session = session.open(conversation).await?;
+    let prompt = json!(vet(&session, agent, messages).await?);
+    let entries = session.entries().await?;
+    let mut kinds = [SUBMITTED, VETTED].into_iter();
+    match entries.first().map(|first| kinds.find_map(|it| noted(first.message(), it))) {
         Some(Some(earlier)) if said(earlier).eq(said(&prompt)) => Ok(()),
         Some(_) => Err(Error::invalid(format!(
             "conversation `{conversation:.200}` exists, with another prompt"
         ))),
-        None => note(&session, SUBMITTED, prompt).await,
+        None if agent.hooks().is_empty() => note(&session, SUBMITTED, prompt).await,
+        None => note(&session, VETTED, prompt).await,
     }
+}
+
+/// The messages as the agent's `input` hooks leave them.
+async fn vet(
+    session: &Session,
+    agent: &Agent,
+    messages: Vec<Message>,
+) -> Result<Vec<Message>, Error> {
+    let (cx, mut kept) = (Context::default(), Vec::new());
+    cx.insert(session.clone());
+    let failed = |cause| Error::new(ErrorKind::Hook, "the input hook failed").with_cause(cause);
+    'messages: for mut message in messages {
+        for hook in agent.hooks() {
+            if let Message::User(user) = &mut message
+                && hook.input(Arc::make_mut(user), &cx).await.map_err(failed)? == Input::Consume
+            {
+                continue 'messages;
+            }
+        }
+        kept.push(message);
+    }
+    Ok(kept)
 }
 
 /// Goes on from wherever the conversation stands, and aborts the run if it is `cancelled`.
@@ -91,8 +129,14 @@ async fn go_on(session: &Session, cancelled: impl Future) -> Result<Ending, Erro
         _ => {
             let entries = session.entries().await?;
             let newest = entries.iter().rev().find_map(Entry::message);
-            match noted(newest, SUBMITTED) {
-                Some(prompt) if session.messages().is_empty() => session.prompt(messages(prompt)?),
+            match (noted(newest, SUBMITTED), noted(newest, VETTED)) {
+                (Some(prompt), _) if session.messages().is_empty() => {
+                    session.prompt(messages(prompt)?)
+                }
+                (_, Some(prompt)) if said(prompt).next().is_none() => return Ok(Ending::Completed),
+                (_, Some(prompt)) if session.messages().is_empty() => {
+                    session.prompt(messages(prompt)?).with(Vetted(session.id().into()))
+                }
                 _ if noted(newest, STOPPED).is_some() || tools_ended_it(&entries) => {
                     return Ok(Ending::Completed);
                 }

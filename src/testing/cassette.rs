@@ -8,7 +8,8 @@ use std::sync::{Arc, Mutex};
 use futures::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 
-use super::secrets::{Secrets, could_be};
+use super::secrets::{could_be, learn, redact_reply};
+use crate::secrets::{REDACTED, Secrets};
 use crate::sync::lock;
 use crate::transport::{HttpRequest, HttpResponse, Transport, http};
 use crate::{Error, ErrorKind, Value, async_trait};
@@ -74,9 +75,9 @@ impl Recorder {
         let secrets = lock(&self.secrets).clone();
         let scrubbed = |Take { exchange, body }: &Take| {
             let mut exchange = exchange.clone();
-            exchange.path = secrets.scrub(&exchange.path);
-            secrets.scrub_json(&mut exchange.request);
-            exchange.body = secrets.scrub_reply(&String::from_utf8_lossy(body))?;
+            exchange.path = secrets.redact(&exchange.path).into();
+            secrets.replace_in_json(&mut exchange.request, REDACTED);
+            exchange.body = redact_reply(&secrets, &String::from_utf8_lossy(body))?;
             Ok(exchange)
         };
         let exchanges = lock(&self.takes).iter().map(scrubbed).collect::<io::Result<_>>()?;
@@ -88,7 +89,7 @@ impl Recorder {
 #[async_trait]
 impl Transport for Recorder {
     async fn send(&self, request: HttpRequest) -> Result<HttpResponse, Error> {
-        lock(&self.secrets).learn(&request);
+        learn(&mut lock(&self.secrets), &request);
         let takes = self.takes.clone();
         let number = {
             let mut takes = lock(&takes);

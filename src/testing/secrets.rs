@@ -1,63 +1,37 @@
 //! Keeps secrets out of a recording.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::io;
 
 use crate::Value;
+use crate::secrets::{REDACTED, Secrets};
 use crate::transport::{HttpRequest, secrets_of};
 
-const REDACTED: &str = "[redacted]";
-
-#[derive(Clone, Default)]
-pub(super) struct Secrets(BTreeSet<String>);
-
-impl Secrets {
-    /// A plain word, such as a team's name, counts only under a name that marks a credential.
-    /// Removing it from replies would change what they say.
-    pub fn learn(&mut self, request: &HttpRequest) {
-        const CREDENTIALS: [&str; 7] = ["auth", "key", "token", "secret", "cookie", "pass", "sig"];
-        let is_word = |text: &str| text.len() < 16 && text.bytes().all(|b| b.is_ascii_alphabetic());
-        for (name, secret) in secrets_of(request.uri(), request.headers()) {
-            let name = name.to_ascii_lowercase();
-            if !is_word(secret) || CREDENTIALS.iter().any(|mark| name.contains(mark)) {
-                self.0.insert(secret.into());
-            }
+/// A plain word, such as a team's name, counts only under a name that marks a credential.
+/// Removing it from replies would change what they say.
+pub(super) fn learn(secrets: &mut Secrets, request: &HttpRequest) {
+    const CREDENTIALS: [&str; 7] = ["auth", "key", "token", "secret", "cookie", "pass", "sig"];
+    let is_word = |text: &str| text.len() < 16 && text.bytes().all(|b| b.is_ascii_alphabetic());
+    for (name, secret) in secrets_of(request.uri(), request.headers()) {
+        let name = name.to_ascii_lowercase();
+        if !is_word(secret) || CREDENTIALS.iter().any(|mark| name.contains(mark)) {
+            secrets.insert(secret);
         }
     }
+}
 
-    pub fn scrub(&self, text: &str) -> String {
-        // In reverse, a secret comes before any that it begins with.
-        self.0.iter().rev().fold(text.into(), |text, secret| text.replace(secret, REDACTED))
+pub(super) fn redact_reply(secrets: &Secrets, body: &str) -> io::Result<String> {
+    let (body, mut joined) = (secrets.redact(body), HashMap::new());
+    let events = body.split(['\r', '\n']).map(|line| line.trim_start_matches("data:"));
+    for event in events.filter_map(|event| serde_json::from_str(event).ok()) {
+        join_by_field("", &event, &mut joined);
     }
-
-    pub fn scrub_json(&self, json: &mut Value) {
-        match json {
-            Value::String(text) => *text = self.scrub(text),
-            Value::Array(items) => items.iter_mut().for_each(|item| self.scrub_json(item)),
-            Value::Object(fields) => {
-                fields.values_mut().for_each(|value| self.scrub_json(value));
-                *fields = std::mem::take(fields)
-                    .into_iter()
-                    .map(|(key, value)| (self.scrub(&key), value))
-                    .collect();
-            }
-            _ => {}
-        }
+    if joined.values().any(|text| secrets.occur_in(text)) {
+        return Err(io::Error::other(
+            "a reply spells out a secret, so the recording was not saved",
+        ));
     }
-
-    pub fn scrub_reply(&self, body: &str) -> io::Result<String> {
-        let (body, mut joined) = (self.scrub(body), HashMap::new());
-        let events = body.split(['\r', '\n']).map(|line| line.trim_start_matches("data:"));
-        for event in events.filter_map(|event| serde_json::from_str(event).ok()) {
-            join_by_field("", &event, &mut joined);
-        }
-        if joined.values().any(|text| self.0.iter().any(|secret| text.contains(secret))) {
-            return Err(io::Error::other(
-                "a reply spells out a secret, so the recording was not saved",
-            ));
-        }
-        Ok(body)
-    }
+    Ok(body.into())
 }
 
 fn join_by_field(field: &str, json: &Value, joined: &mut HashMap<String, String>) {

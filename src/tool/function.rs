@@ -14,6 +14,7 @@ use serde_json::Value;
 use super::{
     Access, ExecutionMode, Folders, Tool, ToolContext, ToolError, ToolOutput, ToolSpec, parse,
 };
+use crate::secrets::Secrets;
 
 type Body<A> =
     dyn Fn(A, ToolContext) -> BoxFuture<'static, Result<ToolOutput, ToolError>> + Send + Sync;
@@ -21,6 +22,8 @@ type Remake = dyn Fn(Folders) -> Option<Arc<dyn Tool>> + Send + Sync;
 type Keys<A> = dyn Fn(&A) -> Access + Send + Sync;
 
 /// Makes a tool from an async closure, whose argument type gives both the schema and the parser.
+///
+/// A call with a field that the type does not have is refused.
 ///
 /// ```
 /// use pi_agent::tool_fn;
@@ -46,7 +49,7 @@ where
     F: Future<Output = Result<O, ToolError>> + Send + 'static,
     O: Into<ToolOutput>,
 {
-    FnTool::new(ToolSpec::of::<A>(name, description), body)
+    FnTool::new(ToolSpec::of_parsed::<A>(name, description), body)
 }
 
 /// A tool made from a closure. Clones share the closure and the schema.
@@ -58,6 +61,7 @@ pub struct FnTool<A = Value> {
     mode: ExecutionMode,
     read_only: bool,
     timeout: Option<Duration>,
+    secrets: Secrets,
 }
 
 impl<A> FnTool<A> {
@@ -78,6 +82,7 @@ impl<A> FnTool<A> {
             mode: ExecutionMode::Parallel,
             read_only: false,
             timeout: None,
+            secrets: Secrets::default(),
         }
     }
 
@@ -103,6 +108,12 @@ impl<A> FnTool<A> {
     #[must_use]
     pub fn with_timeout(self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), ..self }
+    }
+
+    /// Names the secrets that it holds. See [`Tool::secrets`].
+    #[must_use]
+    pub fn with_secrets(self, secrets: Secrets) -> Self {
+        Self { secrets, ..self }
     }
 
     /// Says where it works, and how to make it for other folders. See [`Tool::folders`].
@@ -153,12 +164,23 @@ impl<A: DeserializeOwned + 'static> Tool for FnTool<A> {
     fn with_folders(&self, folders: Folders) -> Option<Arc<dyn Tool>> {
         self.home.as_ref().and_then(|(_, remake)| remake(folders))
     }
+
+    fn secrets(&self) -> Secrets {
+        self.secrets.clone()
+    }
 }
 
 impl<A> Clone for FnTool<A> {
     fn clone(&self) -> Self {
         let (spec, body) = (self.spec.clone(), self.body.clone());
-        Self { spec, body, keys: self.keys.clone(), home: self.home.clone(), ..*self }
+        Self {
+            spec,
+            body,
+            keys: self.keys.clone(),
+            home: self.home.clone(),
+            secrets: self.secrets.clone(),
+            ..*self
+        }
     }
 }
 

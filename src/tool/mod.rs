@@ -3,6 +3,7 @@
 mod access;
 mod arguments;
 mod context;
+mod fields;
 mod folders;
 mod function;
 mod output;
@@ -17,6 +18,7 @@ use async_trait::async_trait;
 use serde_json::Value;
 
 use crate::message::ToolCall;
+use crate::secrets::Secrets;
 pub use access::{Access, ExecutionMode};
 #[cfg(any(feature = "mcp", feature = "subagent"))]
 pub(crate) use arguments::given;
@@ -85,6 +87,12 @@ pub trait Tool: Send + Sync + 'static {
     fn with_folders(&self, _folders: Folders) -> Option<Arc<dyn Tool>> {
         None
     }
+
+    /// The secrets that it holds, which are masked in the results of every tool. It is asked for each
+    /// result, so the answer may change.
+    fn secrets(&self) -> Secrets {
+        Secrets::default()
+    }
 }
 
 #[async_trait]
@@ -123,5 +131,9 @@ impl<T: Tool + ?Sized> Tool for Arc<T> {
 
     fn with_folders(&self, folders: Folders) -> Option<Arc<dyn Tool>> {
         (**self).with_folders(folders)
+    }
+
+    fn secrets(&self) -> Secrets {
+        (**self).secrets()
     }
 }

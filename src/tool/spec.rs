@@ -5,9 +5,11 @@ use std::sync::{Arc, OnceLock};
 
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::arguments::Validator;
+use super::fields::{self, Parses};
 use crate::error::Error;
 use crate::message::json_size;
 
@@ -32,7 +34,16 @@ struct Inner {
     parameters: Value,
     /// Providers refuse a union at the top, which is what an enum derives.
     is_derived_union: bool,
+    other_fields: OtherFields,
     validator: OnceLock<Result<Validator, String>>,
+}
+
+/// What becomes of a field that the schema does not list.
+#[derive(Clone, Copy)]
+enum OtherFields {
+    AsTheSchemaSays,
+    /// Unless the type's parser, if it is known, reads it all the same.
+    Refused(Option<Parses>),
 }
 
 impl ToolSpec {
@@ -40,25 +51,55 @@ impl ToolSpec {
     ///
     /// The schema must describe an object. A `$ref` may point only into the schema itself.
     pub fn new(name: impl Into<String>, description: impl Into<String>, parameters: Value) -> Self {
-        let spec = Self::uncompiled(name.into(), description.into(), parameters, false);
+        let spec = Self::uncompiled(
+            name.into(),
+            description.into(),
+            parameters,
+            false,
+            OtherFields::AsTheSchemaSays,
+        );
         spec.validator();
         spec
     }
 
     /// A spec whose schema comes from the argument type: a struct or map, or `()` for none.
+    ///
+    /// A call with a field that the type's schema does not have is refused.
     pub fn of<A: JsonSchema>(name: impl Into<String>, description: impl Into<String>) -> Self {
+        Self::derived::<A>(name.into(), description.into(), OtherFields::Refused(None))
+    }
+
+    /// Like [`of`](Self::of), but it also takes the aliases that only the parser knows.
+    pub(crate) fn of_parsed<A: JsonSchema + DeserializeOwned>(
+        name: impl Into<String>,
+        description: impl Into<String>,
+    ) -> Self {
+        let parses: Parses = |arguments| A::deserialize(arguments).is_ok();
+        Self::derived::<A>(name.into(), description.into(), OtherFields::Refused(Some(parses)))
+    }
+
+    /// Like [`of`](Self::of), for data in which a further field does no harm.
+    pub(crate) fn of_data<A: JsonSchema>(name: &str, description: &str) -> Self {
+        Self::derived::<A>(name.into(), description.into(), OtherFields::AsTheSchemaSays)
+    }
+
+    fn derived<A: JsonSchema>(name: String, description: String, mut others: OtherFields) -> Self {
         let settings = SchemaSettings::draft2020_12().with(|settings| {
             settings.meta_schema = None;
             settings.inline_subschemas = true;
         });
         let mut schema = settings.into_generator().into_root_schema_for::<A>();
         schema.remove("title");
+        // `Value` has no type, and takes anything.
+        if schema.get("type").is_none() {
+            others = OtherFields::AsTheSchemaSays;
+        }
         if schema.get("type").is_some_and(|kind| kind == "null") {
             schema.remove("type");
         }
         // A derived schema is sound, so start-up need not pay for compiling it.
         let is_union = schema.get("oneOf").or(schema.get("anyOf")).is_some();
-        Self::uncompiled(name.into(), description.into(), schema.to_value(), is_union)
+        Self::uncompiled(name, description, schema.to_value(), is_union, others)
     }
 
     fn uncompiled(
@@ -66,6 +107,7 @@ impl ToolSpec {
         description: String,
         mut parameters: Value,
         is_derived_union: bool,
+        other_fields: OtherFields,
     ) -> Self {
         // Providers refuse a schema that leaves these two unsaid.
         if let Some(schema) = parameters.as_object_mut() {
@@ -77,6 +119,7 @@ impl ToolSpec {
             description,
             parameters,
             is_derived_union,
+            other_fields,
             validator: OnceLock::new(),
         }))
     }
@@ -104,10 +147,14 @@ impl ToolSpec {
     }
 
     pub(crate) fn validate_parsed(&self, arguments: Value, respelt: bool) -> Result<Value, String> {
-        match self.validator() {
-            Ok(validator) => validator.validate(arguments, respelt),
-            Err(problem) => Err(format!("The tool's own schema is invalid: {problem}")),
+        let validator = self.validator().as_ref();
+        let validator =
+            validator.map_err(|problem| format!("The tool's own schema is invalid: {problem}"))?;
+        let arguments = validator.validate(arguments, respelt)?;
+        if let OtherFields::Refused(parses) = self.0.other_fields {
+            fields::check(self.parameters(), &arguments, parses)?;
         }
+        Ok(arguments)
     }
 
     /// About how many bytes it adds to a request.

@@ -39,17 +39,12 @@ impl HttpTransport {
         Self::default()
     }
 
-    /// Uses your own settings, such as a proxy or certificates. Redirects are turned off.
+    /// Uses your own settings, such as a proxy or certificates. Redirects are turned off, because
+    /// reqwest would pass an `x-api-key` header on to any host.
     pub fn from_builder(builder: ClientBuilder) -> Result<Self, Error> {
-        build(builder).map(Self::from_client)
-    }
-
-    /// Shares a client that you already have, which must have been built with
-    /// `redirect::Policy::none()`: reqwest passes an `x-api-key` header on to any host that it is
-    /// redirected to.
-    pub fn from_client(client: Client) -> Self {
+        let client = build(builder)?;
         let [local, remote, remote_http1] = std::array::from_fn(|_| Ok(client.clone()).into());
-        Self(Arc::new(Clients { local, remote, remote_http1 }))
+        Ok(Self(Arc::new(Clients { local, remote, remote_http1 })))
     }
 
     fn client(&self, uri: &Uri, upgrades: bool) -> Result<&Client, Error> {

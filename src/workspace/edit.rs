@@ -1,21 +1,21 @@
 //! The `edit` tool.
 
-use std::borrow::Cow;
 use std::fmt::Write as _;
-use std::io::Read as _;
 use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 use similar::{ChangeTag, DiffTag, TextDiff};
 
-use super::FileCall;
 use super::roots::{Need, Place};
 use super::splice::{Replacement, splice};
-use super::write::Target;
+use super::target::Target;
+use super::{FileCall, check_masks};
+use crate::text::Saved;
 use crate::{ToolContext, ToolError, ToolOutput, Value, json};
 
-const MAX_FILE_BYTES: u64 = 64 << 20;
+/// For each of the two diffs, which are stored with the conversation.
+const MAX_DIFF_BYTES: usize = 256 << 10;
 const CONTEXT_LINES: usize = 4;
 
 #[derive(Deserialize, JsonSchema)]
@@ -56,58 +56,22 @@ impl FileCall for Edit {
         }
         let target = Target::new(place)?;
         let lock = target.lock(cancel)?;
-        let mut file = place.open()?;
-        if file.metadata()?.len() > MAX_FILE_BYTES {
-            return Err(format!("the file is over the limit of {MAX_FILE_BYTES} bytes").into());
+        let (bytes, before) = place.read_whole()?;
+        let saved = Saved::of(&bytes);
+        for edit in &edits {
+            check_masks(&saved.text, &edit.old_text)?;
+            check_masks(&edit.old_text, &edit.new_text)?;
         }
-        let mut bytes = Vec::new();
-        file.read_to_end(&mut bytes)?;
-        let (encoding, old) = Encoding::decode(bytes);
-        let new = splice(&old, &edits)?;
-        if new == old {
+        let new = splice(&saved.text, &edits)?;
+        if new == saved.text {
             return Err("the edits change nothing".into());
         }
-        target.replace(target.draft(&encoding.encode(&new))?, lock, cancel)?;
+        let links = target.note_on_links();
+        let after = target.replace(target.draft(&saved.encode(&new)?)?, lock, cancel)?;
+        place.memory.seen.note_edit(&place.real, before, after);
 
-        let mut report = format!("Made {} edit(s) in {}.", edits.len(), self.path);
-        let adds_non_ascii = |edit: &&Replacement| {
-            edit.new_text.chars().any(|c| !c.is_ascii() && !edit.old_text.contains(c))
-        };
-        if str::from_utf8(&old).is_err() && edits.iter().any(adds_non_ascii) {
-            report += " The file is not UTF-8, but the new text was written as UTF-8.";
-        }
-        let [old, new] = [&old, &new].map(|bytes| String::from_utf8_lossy(bytes));
-        Ok(ToolOutput::new(report).with_details(details(&self.path, &old, &new)))
-    }
-}
-
-/// UTF-16 is edited as UTF-8 and turned back. Any other file is edited as the bytes that it is.
-enum Encoding {
-    Bytes,
-    Utf16(fn(u16) -> [u8; 2]),
-}
-
-impl Encoding {
-    fn decode(bytes: Vec<u8>) -> (Self, Vec<u8>) {
-        let (read, encoding): (fn([u8; 2]) -> u16, _) = match bytes[..] {
-            [0xFF, 0xFE, ..] => (u16::from_le_bytes, Self::Utf16(u16::to_le_bytes)),
-            [0xFE, 0xFF, ..] => (u16::from_be_bytes, Self::Utf16(u16::to_be_bytes)),
-            _ => return (Self::Bytes, bytes),
-        };
-        let (pairs, odd) = bytes.as_chunks();
-        match String::from_utf16(&pairs.iter().copied().map(read).collect::<Vec<_>>()) {
-            Ok(text) if odd.is_empty() => (encoding, text.into_bytes()),
-            _ => (Self::Bytes, bytes),
-        }
-    }
-
-    fn encode<'a>(&self, bytes: &'a [u8]) -> Cow<'a, [u8]> {
-        match self {
-            Self::Bytes => bytes.into(),
-            Self::Utf16(write) => {
-                String::from_utf8_lossy(bytes).encode_utf16().flat_map(write).collect()
-            }
-        }
+        let report = format!("Made {} edit(s) in {}.{links}", edits.len(), self.path);
+        Ok(ToolOutput::new(report).with_details(details(&self.path, &saved.text, &new)))
     }
 }
 
@@ -127,8 +91,13 @@ fn details(path: &str, old: &str, new: &str) -> Value {
         }
     }
     numbered.pop();
+    if numbered.len() > MAX_DIFF_BYTES {
+        numbered = format!("{}\n   ...", &numbered[..numbered.floor_char_boundary(MAX_DIFF_BYTES)]);
+    }
     let first =
         diff.ops().iter().find(|op| op.tag() != DiffTag::Equal).map(|op| op.new_range().start + 1);
     let patch = diff.unified_diff().context_radius(CONTEXT_LINES).header(path, path).to_string();
+    // A part of a patch could not be applied.
+    let patch = Some(patch).filter(|patch| patch.len() <= MAX_DIFF_BYTES);
     json!({ "diff": numbered, "patch": patch, "firstChangedLine": first })
 }

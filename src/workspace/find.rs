@@ -5,6 +5,7 @@ use serde::Deserialize;
 
 use super::listing::Listing;
 use super::roots::{Need, Place};
+use super::skipped::Skipped;
 use super::walk::{Glob, Hit, walk};
 use super::{FileCall, MAX_LINES};
 use crate::{ToolContext, ToolError, ToolOutput};
@@ -37,10 +38,12 @@ impl FileCall for Find {
         let cancel = cx.cancellation();
         let (glob, limit) =
             (&Glob::new(&self.pattern)?, self.limit.unwrap_or(1000).clamp(1, MAX_LINES));
-        let paths = walk(place, limit, cancel, || {
+        let skipped = Skipped::default();
+        let paths = walk(place, limit, &skipped, cancel, || {
             move |entry: &ignore::DirEntry| {
                 let is_dir = entry.file_type()?.is_dir();
-                let wanted = (entry.depth() > 0 || !is_dir) && glob.matches(place, entry.path());
+                let wanted =
+                    (entry.path() != place.real || !is_dir) && glob.matches(place, entry.path());
                 wanted.then(|| {
                     format!(
                         "{}{}",
@@ -50,7 +53,8 @@ impl FileCall for Find {
                 })
             }
         })?;
-        Ok(Listing::from_iter(paths.iter().take(limit))
-            .finish("Nothing matches.", (paths.len() > limit).then_some(limit)))
+        let listing = Listing::from_iter(paths.iter().take(limit));
+        let text = listing.finish("Nothing matches.", (paths.len() > limit).then_some(limit));
+        Ok(skipped.after(text).into())
     }
 }

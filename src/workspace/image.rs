@@ -7,19 +7,26 @@ use std::io::{BufReader, Cursor, Read, Seek};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, ImageResult};
+use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
 
 use crate::{Content, ToolError, ToolOutput};
 
+/// The memory that the images which are being decoded share. A larger one is decoded alone.
+pub(super) const ROOM_MIB: u32 = 256;
 const MAX_SIDE: u32 = 2000;
 /// Five million bytes in base64.
 const MAX_IMAGE_BYTES: usize = 3_750_000;
 
 /// The file as an image, if it is one.
-pub(super) fn show(mut file: &File) -> Result<Option<ToolOutput>, ToolError> {
+pub(super) fn show(mut file: &File, room: &Semaphore) -> Result<Option<ToolOutput>, ToolError> {
     let reader = ImageReader::new(BufReader::new(file)).with_guessed_format()?;
     let (Some(format), Ok((width, height))) = (reader.format(), reader.into_dimensions()) else {
         return Ok(None);
     };
+    let mebibytes = (u64::from(width) * u64::from(height)) >> 18;
+    let _room =
+        Handle::current().block_on(room.acquire_many(mebibytes.min(ROOM_MIB.into()) as u32))?;
     file.rewind()?;
     let mut about = format!("An image of {width} by {height} pixels.");
     let fits = format != ImageFormat::Bmp

@@ -1,7 +1,6 @@
 //! Output that keeps its head, within the limits.
 
 use super::{MAX_BYTES, MAX_LINES};
-use crate::ToolOutput;
 
 #[derive(Default)]
 pub(super) struct Listing {
@@ -22,7 +21,7 @@ impl Listing {
     }
 
     /// `cut_at` is the call's own limit, if that left something out.
-    pub fn finish(mut self, if_empty: &str, cut_at: Option<usize>) -> ToolOutput {
+    pub fn finish(mut self, if_empty: &str, cut_at: Option<usize>) -> String {
         match cut_at {
             _ if self.full || cut_at == Some(MAX_LINES) => {
                 self.text +=
@@ -35,7 +34,7 @@ impl Listing {
             None if self.lines == 0 => self.text += if_empty,
             None => drop(self.text.pop()),
         }
-        self.text.into()
+        self.text
     }
 }
 

@@ -43,6 +43,6 @@ impl FileCall for Ls {
         let lines = first.iter().map(|(_, name)| {
             format!("{}{}", name.display(), if place.real.join(name).is_dir() { "/" } else { "" })
         });
-        Ok(Listing::from_iter(lines).finish("[The folder is empty.]", cut_at))
+        Ok(Listing::from_iter(lines).finish("[The folder is empty.]", cut_at).into())
     }
 }

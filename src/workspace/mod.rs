@@ -17,16 +17,20 @@
 mod edit;
 mod find;
 mod grep;
+mod guarded;
 mod image;
 mod listing;
 mod ls;
 mod read;
 mod respell;
 mod roots;
+mod seen;
 mod shell;
+mod skipped;
 mod spill;
 mod splice;
 mod tail;
+mod target;
 mod walk;
 mod write;
 
@@ -39,7 +43,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
 use crate::{
-    Access, CancellationToken, Error, ExecutionMode, FnTool, Tool, ToolContext, ToolError,
+    Access, CancellationToken, Error, ExecutionMode, FnTool, Secrets, Tool, ToolContext, ToolError,
     ToolOutput, tool_fn,
 };
 use roots::{Need, Roots};
@@ -87,6 +91,13 @@ impl Workspace {
         Ok(self)
     }
 
+    /// Lets the file tools into a file or folder that they would leave alone: one that usually holds
+    /// secrets, such as `.env`, or for writing one in `.git`, `.pi` or `.agents`. It adds no root.
+    pub fn with_allowed(mut self, path: impl AsRef<Path>) -> Result<Self, Error> {
+        self.roots.allow(path.as_ref())?;
+        Ok(self)
+    }
+
     /// Sets how shell calls share a batch. Exclusive by default, since a command may touch anything.
     #[must_use]
     pub fn with_shell_mode(self, shell_mode: ExecutionMode) -> Self {
@@ -129,8 +140,9 @@ impl Workspace {
     fn settle<A: DeserializeOwned + 'static>(&self, tool: FnTool<A>) -> Arc<dyn Tool> {
         let (workspace, spec) = (self.clone(), tool.spec());
         Arc::new(tool.in_folders(self.roots.folders.clone(), move |folders| {
-            let roots = Roots { folders, spill: workspace.roots.spill.clone() };
-            Self { roots, ..workspace.clone() }.tool(spec.name()).ok()
+            let mut moved = workspace.clone();
+            moved.roots.folders = folders;
+            moved.tool(spec.name()).ok()
         }))
     }
 
@@ -146,10 +158,11 @@ impl Workspace {
             };
             async { tokio::task::spawn_blocking(work).await? }
         });
-        let tool = tool.with_access(move |call| match (C::NEED, for_keys.key(call.path())) {
-            (Need::Read, key) => Access::new().reads(key),
-            (Need::Write, key) => Access::new().writes(key),
-        });
+        let tool =
+            tool.with_access(move |call| match (C::NEED, for_keys.key(call.path(), C::NEED)) {
+                (Need::Read, key) => Access::new().reads(key),
+                (Need::Write, key) => Access::new().writes(key),
+            });
         if C::NEED == Need::Read { tool.read_only() } else { tool }
     }
 }
@@ -158,6 +171,13 @@ impl fmt::Debug for Workspace {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Workspace").field("root", &self.roots.cwd()).finish_non_exhaustive()
     }
+}
+
+/// What the tools keep for one conversation.
+#[derive(Default)]
+struct Memory {
+    seen: seen::Seen,
+    spill: spill::Spill,
 }
 
 /// The arguments of a tool that works on one path, on a thread that may block.
@@ -172,4 +192,18 @@ trait FileCall: DeserializeOwned + JsonSchema + Send + 'static {
 
 fn check(cancel: &CancellationToken) -> Result<(), ToolError> {
     if cancel.is_cancelled() { Err("the call was cancelled".into()) } else { Ok(()) }
+}
+
+/// A mask in place of a secret would destroy it.
+fn check_masks(old: &str, new: &str) -> Result<(), ToolError> {
+    let count = |text: &str| memchr::memmem::find_iter(text.as_bytes(), Secrets::MASK).count();
+    let masks = count(new);
+    if masks > 0 && masks > count(old) {
+        let mask = Secrets::MASK;
+        return Err(format!(
+            "`{mask}` only stands for a secret, and must not be written; use `edit` on the text around it"
+        )
+        .into());
+    }
+    Ok(())
 }

@@ -2,19 +2,20 @@
 
 use std::io::{BufRead, BufReader, Read as _, Seek};
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::roots::{Need, Place};
+use super::seen::{END, Position, START, Version};
 use super::{FileCall, MAX_BYTES, MAX_LINES, check, image};
+use crate::text::Reader;
 use crate::{CancellationToken, ToolContext, ToolError, ToolOutput};
 
-/// How far to look for a NUL, as git does.
-const BINARY_PROBE: u64 = 8000;
 /// Room for the note that ends a page.
 const NOTE_BYTES: usize = 128;
 const SMALLEST_PAGE: usize = 256;
+/// A notebook's line with an image is left out if it is longer than this.
+const LONGEST_PLOT: usize = 200;
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct Read {
@@ -40,18 +41,16 @@ impl FileCall for Read {
     fn run(&self, place: &Place<'_>, cx: &ToolContext) -> Result<ToolOutput, ToolError> {
         let cancel = cx.cancellation();
         let mut file = place.open()?;
-        if let Some(image) = image::show(&file)? {
+        if let Some(image) = image::show(&file, &place.roots.image_room)? {
             return Ok(image);
         }
         file.rewind()?;
-        let mut decoded =
-            DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
-        let mut start = Vec::new();
-        decoded.by_ref().take(BINARY_PROBE).read_to_end(&mut start)?;
-        if start.contains(&0) {
+        let version = Version::of(&file)?;
+        let text = Reader::new(file)?;
+        if text.is_binary() {
             return Err("it is a binary file, not text or a readable image".into());
         }
-        let mut text = BufReader::with_capacity(128 << 10, start.as_slice().chain(decoded));
+        let mut text = BufReader::with_capacity(128 << 10, text);
         let first = self.offset.unwrap_or(1).max(1);
         let skipped = skip_lines(&mut text, first - 1, cancel)?;
         if text.fill_buf()?.is_empty() {
@@ -68,7 +67,10 @@ impl FileCall for Read {
         let lines = self.limit.unwrap_or(MAX_LINES).clamp(1, MAX_LINES);
         let bytes =
             cx.max_result_bytes().saturating_sub(NOTE_BYTES).clamp(SMALLEST_PAGE, MAX_BYTES);
-        page(&mut text, Page { first, column, lines, bytes })
+        let is_notebook = place.real.extension().is_some_and(|it| it == "ipynb");
+        let (page, reach) = page(&mut text, Page { first, column, lines, bytes, is_notebook })?;
+        place.memory.seen.note(&place.real, version, (first, column), reach);
+        Ok(page.into())
     }
 }
 
@@ -118,19 +120,29 @@ struct Page {
     column: u64,
     lines: usize,
     bytes: usize,
+    is_notebook: bool,
 }
 
+/// Also returns how far it shows everything.
 fn page(
     text: &mut impl BufRead,
-    Page { first, column, lines, bytes }: Page,
-) -> Result<ToolOutput, ToolError> {
-    let mut page = String::new();
+    Page { first, column, lines, bytes, is_notebook }: Page,
+) -> Result<(String, Position), ToolError> {
+    let (mut page, mut reach) = (String::new(), END);
     let mut raw = Vec::new();
     for number in first.. {
         raw.clear();
         // More than can fit, even if a CR goes.
         if text.take(bytes as u64 + 2).read_until(b'\n', &mut raw)? == 0 {
             break;
+        }
+        if is_notebook && let Some(name) = plot_name(&raw) {
+            if !raw.ends_with(b"\n") {
+                text.skip_until(b'\n')?;
+            }
+            raw.truncate(name);
+            raw.extend_from_slice(b" [the image is left out]\n");
+            reach = START;
         }
         let line = String::from_utf8_lossy(&raw).replace("\r\n", "\n");
         if number == first && line.len() > bytes && raw.len() > bytes {
@@ -142,6 +154,7 @@ fn page(
             page = format!(
                 "{start}\n\n[Line {number} is cut. It goes on at offset={number}, column={next}.]"
             );
+            reach = reach.min((number, next));
             break;
         }
         if number > first && (number - first == lines || page.len() + line.len() > bytes) {
@@ -149,9 +162,16 @@ fn page(
                 "\n[Lines {first} to {}. The rest begins at offset={number}.]",
                 number - 1
             );
+            reach = reach.min((number, 1));
             break;
         }
         page += &line;
     }
-    Ok(page.into())
+    Ok((page, reach))
+}
+
+/// Where the field's name ends, if a notebook's line holds an image in base64.
+fn plot_name(line: &[u8]) -> Option<usize> {
+    let is_plot = line.len() > LONGEST_PLOT && line.trim_ascii_start().starts_with(b"\"image/");
+    memchr::memchr(b':', line).filter(|_| is_plot).map(|colon| colon + 1)
 }

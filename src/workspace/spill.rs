@@ -1,46 +1,55 @@
-//! Private files for command output that is too long to show. They go when the workspace does.
+//! Private files for command output that is too long to show.
 
 use std::collections::VecDeque;
-use std::fs::File;
-use std::io;
 use std::path::PathBuf;
 use std::sync::Mutex;
+use std::{fs, io};
 
-use tempfile::{TempDir, TempPath};
+use tempfile::{NamedTempFile, TempDir};
 
 use crate::sync::lock;
 
 pub(super) const MAX_FILE_BYTES: u64 = 32 << 20;
 const FILES_KEPT: usize = 8;
 
+/// Dropping it removes the files.
 #[derive(Default)]
-pub(super) struct Spill(Mutex<Option<(VecDeque<TempPath>, TempDir)>>);
+pub(super) struct Spill {
+    folder: Mutex<Option<TempDir>>,
+    /// The newest first.
+    kept: Mutex<VecDeque<PathBuf>>,
+}
 
 impl Spill {
     /// The folder's real path, once there is one.
     pub fn folder(&self) -> Option<PathBuf> {
-        let state = lock(&self.0);
-        state.as_ref().map(|(_, folder)| folder.path().to_owned())
+        lock(&self.folder).as_ref().map(|folder| folder.path().to_owned())
     }
 
-    /// A new file, which may push out the oldest.
-    pub fn create(&self) -> io::Result<(File, PathBuf)> {
-        let mut state = lock(&self.0);
-        let (files, folder) = match &mut *state {
-            Some(made) => made,
-            none => none.insert((
-                VecDeque::new(),
-                TempDir::with_prefix_in("pi-agent-", std::env::temp_dir().canonicalize()?)?,
-            )),
+    /// A new file, which goes unless it is [kept](Self::keep).
+    pub fn create(&self) -> io::Result<NamedTempFile> {
+        let mut folder = lock(&self.folder);
+        let folder = match &mut *folder {
+            Some(folder) => folder,
+            none => {
+                let temp = std::env::temp_dir().canonicalize()?;
+                none.insert(TempDir::with_prefix_in("pi-agent-", temp)?)
+            }
         };
-        let (file, path) = tempfile::Builder::new()
-            .prefix("output-")
-            .suffix(".log")
-            .tempfile_in(folder)?
-            .into_parts();
-        let name = path.to_path_buf();
-        files.push_front(path);
-        files.truncate(FILES_KEPT);
-        Ok((file, name))
+        NamedTempFile::new_in(folder)
+    }
+
+    /// Names a file after its content, so that the same output gives the same result. It may push out
+    /// the oldest.
+    pub fn keep(&self, file: NamedTempFile, hash: u64) -> io::Result<PathBuf> {
+        let path = file.path().with_file_name(format!("output-{:012x}.log", hash >> 16));
+        let mut kept = lock(&self.kept);
+        file.persist(&path)?;
+        kept.retain(|other| *other != path);
+        kept.push_front(path.clone());
+        if kept.len() > FILES_KEPT {
+            let _ = kept.pop_back().map(fs::remove_file);
+        }
+        Ok(path)
     }
 }

@@ -1,8 +1,8 @@
-//! Applies replacements to a file's bytes, changing only what they ask to change.
+//! Applies replacements to a file's text, changing only what they ask to change.
 //!
-//! The model edits the text that `read` showed it, in which line ends are LF and bytes that are not
-//! UTF-8 are U+FFFD. So matching is done in such a view. Whatever a replacement leaves as it was is
-//! copied from the file's own bytes, not from the model's spelling of them.
+//! The model edits the text that `read` showed it, in which line ends are LF. So matching is done in
+//! such a view. Whatever a replacement leaves as it was is copied from the file's own text, not from
+//! the model's spelling of it.
 
 use std::ops::Range;
 
@@ -21,7 +21,7 @@ pub(super) struct Replacement {
     pub new_text: String,
 }
 
-pub(super) fn splice(file: &[u8], edits: &[&Replacement]) -> Result<Vec<u8>, String> {
+pub(super) fn splice(file: &str, edits: &[&Replacement]) -> Result<String, String> {
     let lf = |text: &str| text.replace("\r\n", "\n");
     let mut left: Vec<_> = edits
         .iter()
@@ -41,24 +41,22 @@ pub(super) fn splice(file: &[u8], edits: &[&Replacement]) -> Result<Vec<u8>, Str
             std::mem::take(&mut left).into_iter().zip(wanted).zip(starts)
         {
             match start.map(|start| view.change(start, &wanted, &old, &new)) {
-                Some(Some((range, bytes))) => changes.push((range, bytes, number)),
-                Some(None) => return Err(failed(number, Miss::Unreadable)),
+                Some((range, text)) => changes.push((range, text, number)),
                 None if loose => return Err(failed(number, Miss::Absent)),
                 None => left.push((trim_line_ends(&old), new, number)),
             }
         }
     }
     changes.sort_by_key(|(range, ..)| range.start);
-    let (mut spliced, mut copied, mut previous) = (Vec::with_capacity(file.len()), 0, 0);
-    for (range, bytes, number) in changes {
+    let (mut spliced, mut copied, mut previous) = (String::with_capacity(file.len()), 0, 0);
+    for (range, text, number) in changes {
         let between = file
             .get(copied..range.start)
             .ok_or_else(|| format!("edits {previous} and {number} overlap; join them"))?;
-        spliced.extend_from_slice(between);
-        spliced.extend(bytes);
+        spliced.extend([between, &text]);
         (copied, previous) = (range.end, number);
     }
-    spliced.extend_from_slice(&file[copied..]);
+    spliced.push_str(&file[copied..]);
     Ok(spliced)
 }
 
@@ -70,14 +68,10 @@ enum Miss {
     Absent,
     #[error("occurs more than once, first on lines {0} and {1}; include more of its surroundings")]
     Ambiguous(usize, usize),
-    #[error(
-        "has bytes that are not UTF-8, and it is unclear which of them `newText` keeps; edit around them"
-    )]
-    Unreadable,
 }
 
 struct View<'a> {
-    file: &'a [u8],
+    file: &'a str,
     text: String,
     /// Offsets in the text and in the file, wherever the distance between the two changes.
     anchors: Vec<(usize, usize)>,
@@ -86,11 +80,10 @@ struct View<'a> {
 }
 
 impl<'a> View<'a> {
-    fn of(file: &'a [u8], loose: bool) -> Self {
-        let body = file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(file);
-        let mut at = file.len() - body.len();
+    fn of(file: &'a str, loose: bool) -> Self {
+        let mut at = 0;
         let mut view =
-            Self { file, text: String::with_capacity(body.len()), anchors: vec![(0, at)], loose };
+            Self { file, text: String::with_capacity(file.len()), anchors: vec![(0, 0)], loose };
         let mut push = |text: &str, length_in_file: usize| {
             view.text.push_str(text);
             at += length_in_file;
@@ -98,20 +91,14 @@ impl<'a> View<'a> {
                 view.anchors.push((view.text.len(), at));
             }
         };
-        for chunk in body.utf8_chunks() {
-            for whole in chunk.valid().split_inclusive('\n') {
-                let (line, ends) = split_line(whole, loose);
-                if loose && !line.is_ascii() {
-                    line.chars()
-                        .for_each(|c| push(plain(c).encode_utf8(&mut [0; 4]), c.len_utf8()));
-                } else {
-                    push(line, line.len());
-                }
-                push(if ends { "\n" } else { "" }, whole.len() - line.len());
+        for whole in file.split_inclusive('\n') {
+            let (line, ends) = split_line(whole, loose);
+            if loose && !line.is_ascii() {
+                line.chars().for_each(|c| push(plain(c).encode_utf8(&mut [0; 4]), c.len_utf8()));
+            } else {
+                push(line, line.len());
             }
-            if !chunk.invalid().is_empty() {
-                push("\u{fffd}", chunk.invalid().len());
-            }
+            push(if ends { "\n" } else { "" }, whole.len() - line.len());
         }
         view
     }
@@ -145,36 +132,27 @@ impl<'a> View<'a> {
         Ok(starts)
     }
 
-    /// The bytes of the file that `old`, seen as `wanted`, stands for, and those that replace them.
-    fn change(
-        &self,
-        start: usize,
-        wanted: &str,
-        old: &str,
-        new: &str,
-    ) -> Option<(Range<usize>, Vec<u8>)> {
+    /// The part of the file that `old`, seen as `wanted`, stands for, and what replaces it.
+    fn change(&self, start: usize, wanted: &str, old: &str, new: &str) -> (Range<usize>, String) {
         let range = self.in_file(start)..self.in_file(start + wanted.len());
         let line_end = self.line_end_near(range.start);
-        let spell = |text: &str| text.replace('\n', line_end).into_bytes();
-        if !self.loose
-            && self.file[range.clone()] == spell(old)
-            && !new.contains(char::REPLACEMENT_CHARACTER)
-        {
-            return Some((range, spell(new)));
+        let spell = |text: &str| text.replace('\n', line_end);
+        if !self.loose && self.file[range.clone()] == spell(old) {
+            return (range, spell(new));
         }
 
         let offsets = wanted.char_indices().map(|(offset, _)| offset).chain([wanted.len()]);
         let in_file: Vec<_> = offsets.map(|offset| self.in_file(start + offset)).collect();
         let original =
             Original { file: self.file, text: old, in_file, line_end, loose: self.loose };
-        Some((range, original.respell(new)?))
+        (range, original.respell(new))
     }
 
     /// How the line at this place in the file ends, or else the one before.
     fn line_end_near(&self, offset: usize) -> &'static str {
-        let next = memchr::memchr(b'\n', &self.file[offset..]).map(|found| offset + found);
-        let end = next.or_else(|| memchr::memrchr(b'\n', self.file));
-        if end.is_some_and(|end| self.file[..end].ends_with(b"\r")) { "\r\n" } else { "\n" }
+        let next = self.file[offset..].find('\n').map(|found| offset + found);
+        let end = next.or_else(|| self.file.rfind('\n'));
+        if end.is_some_and(|end| self.file[..end].ends_with('\r')) { "\r\n" } else { "\n" }
     }
 }
 
@@ -189,7 +167,7 @@ fn trim_line_ends(text: &str) -> String {
     lines.flat_map(|(line, ends)| [line, if ends { "\n" } else { "" }]).collect()
 }
 
-fn plain(c: char) -> char {
+pub(super) fn plain(c: char) -> char {
     match c {
         '\u{2018}'..='\u{201b}' => '\'',
         '\u{201c}'..='\u{201f}' => '"',

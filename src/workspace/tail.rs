@@ -1,8 +1,9 @@
 //! A command's output: its end in memory, and its beginning on disk if it is too long to show.
 
-use std::fs::File;
+use std::hash::{DefaultHasher, Hasher};
 use std::io::{self, Write};
-use std::path::PathBuf;
+
+use tempfile::NamedTempFile;
 
 use super::spill::{MAX_FILE_BYTES, Spill};
 use super::{MAX_BYTES, MAX_LINES};
@@ -12,12 +13,14 @@ pub(super) struct Tail<'a> {
     spill: &'a Spill,
     recent: Vec<u8>,
     total: u64,
-    saved: Option<io::Result<(File, PathBuf)>>,
+    saved: Option<io::Result<NamedTempFile>>,
+    /// Of what has been saved.
+    hasher: DefaultHasher,
 }
 
 impl<'a> Tail<'a> {
     pub fn new(spill: &'a Spill) -> Self {
-        Self { spill, recent: Vec::new(), total: 0, saved: None }
+        Self { spill, recent: Vec::new(), total: 0, saved: None, hasher: DefaultHasher::new() }
     }
 
     pub fn push(&mut self, bytes: &[u8]) {
@@ -32,7 +35,7 @@ impl<'a> Tail<'a> {
 
     /// The last lines that fit, and whether any is missing before them.
     pub fn text(&self) -> (String, bool) {
-        let all = String::from_utf8_lossy(&self.recent);
+        let all = crate::text::decode(&self.recent);
         let lengths = all.split_inclusive('\n').rev().take(MAX_LINES).scan(0, |length, line| {
             *length += line.len();
             Some(*length)
@@ -54,8 +57,9 @@ impl<'a> Tail<'a> {
         let mut output = ToolOutput::default();
         let note = cut.then(|| {
             self.start_saving();
-            let rest = match &self.saved {
-                Some(Ok((_, path))) => {
+            let keep = |file| self.spill.keep(file, self.hasher.finish());
+            let rest = match self.saved.take().map(|saved| saved.and_then(keep)) {
+                Some(Ok(path)) => {
                     output.details = json!({ "fullOutputPath": path.to_string_lossy() });
                     let part = if self.total > MAX_FILE_BYTES {
                         format!("The first {MAX_FILE_BYTES} are")
@@ -95,9 +99,9 @@ impl<'a> Tail<'a> {
 
     fn save(&mut self, bytes: &[u8], offset: u64) {
         let room = MAX_FILE_BYTES.saturating_sub(offset).min(bytes.len() as u64) as usize;
-        if let Some(Ok((file, _))) = &mut self.saved
-            && let Err(error) = file.write_all(&bytes[..room])
-        {
+        let Some(Ok(file)) = &mut self.saved else { return };
+        self.hasher.write(&bytes[..room]);
+        if let Err(error) = file.write_all(&bytes[..room]) {
             self.saved = Some(Err(error));
         }
     }

@@ -1,16 +1,16 @@
-//! The `write` tool, and how any file is replaced.
+//! The `write` tool.
 
-use std::ffi::OsStr;
-use std::io::{self, Write as _};
+use std::collections::HashSet;
 
-use cap_std::fs::Dir;
-use cap_tempfile::TempFile;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::roots::{Need, Place};
-use super::{FileCall, check};
-use crate::{CancellationToken, ToolContext, ToolError, ToolOutput};
+use super::seen::{END, START, Version};
+use super::target::Target;
+use super::{FileCall, check_masks};
+use crate::text::Saved;
+use crate::{ToolContext, ToolError, ToolOutput};
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct Write {
@@ -21,7 +21,7 @@ pub(super) struct Write {
 }
 
 impl FileCall for Write {
-    const ABOUT: &str = "Creates a file, with any folders that it needs, or replaces all of an existing one. \
+    const ABOUT: &str = "Creates a file, with any folders that it needs, or replaces all of one that you have read. \
         To change part of a file, use `edit`.";
     const NEED: Need = Need::Write;
 
@@ -34,94 +34,61 @@ impl FileCall for Write {
         if self.path.ends_with('/') {
             return Err("it is a folder".into());
         }
+        let seen = &place.memory.seen;
+        let (old, version) = match version_of(place)? {
+            Some(version) => {
+                seen.check(&place.real, version)?;
+                (place.read_whole()?.0, Some(version))
+            }
+            None => (Vec::new(), None),
+        };
+        let saved = Saved::of(&old);
+        check_masks(&saved.text, &self.content)?;
+        let text = with_line_ends_of(&saved.text, &self.content);
+        let bytes = saved.encode(text.as_deref().unwrap_or(&self.content))?;
+
         place.relative.parent().map_or(Ok(()), |folder| place.root.create_dir_all(folder))?;
         let target = Target::new(place)?;
         // Locked only for the rename, so that the writes to one folder wait for the disk together.
-        let draft = target.draft(self.content.as_bytes())?;
-        target.replace(draft, target.lock(cancel)?, cancel)?;
-        Ok(format!("Wrote {} bytes to {}.", self.content.len(), self.path).into())
-    }
-}
-
-/// A file that is to be replaced.
-pub(super) struct Target<'a> {
-    folder: Dir,
-    name: &'a OsStr,
-}
-
-impl<'a> Target<'a> {
-    pub fn new(place: &'a Place<'_>) -> Result<Self, ToolError> {
-        let (folder, name) =
-            place.relative.parent().zip(place.relative.file_name()).ok_or("it is a folder")?;
-        Ok(Self { folder: place.root.open_dir(folder)?, name })
-    }
-
-    /// The right to change it, which nobody else has meanwhile.
-    pub fn lock(&self, cancel: &CancellationToken) -> Result<Lock, ToolError> {
-        lock(&self.folder, cancel)
-    }
-
-    /// Readers see the old file or the new one, never a part of either.
-    pub fn replace(
-        &self,
-        draft: TempFile<'_>,
-        _lock: Lock,
-        cancel: &CancellationToken,
-    ) -> Result<(), ToolError> {
-        check(cancel)?;
-        Ok(draft.replace(self.name)?)
-    }
-
-    /// The new file, on the disk but without its name.
-    pub fn draft(&self, bytes: &[u8]) -> Result<TempFile<'_>, ToolError> {
-        let mut new = TempFile::new(&self.folder)?;
-        match self.folder.symlink_metadata(self.name) {
-            Ok(old) if !old.is_file() => return Err("it is not a regular file".into()),
-            // A rename would go through regardless.
-            Ok(old) if old.permissions().readonly() => return Err("the file is read-only".into()),
-            Ok(old) => {
-                #[cfg(unix)]
-                {
-                    use cap_std::fs::MetadataExt;
-                    // Only root may give a file away, and a group only to its members.
-                    let _ = std::os::unix::fs::fchown(new.as_file(), None, Some(old.gid()));
-                    let _ = std::os::unix::fs::fchown(new.as_file(), Some(old.uid()), None);
-                }
-                new.as_file().set_permissions(old.permissions())?;
-            }
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            Err(error) => return Err(error.into()),
+        let draft = target.draft(&bytes)?;
+        let lock = target.lock(cancel)?;
+        if version_of(place)? != version {
+            return Err("it has just been changed by another; read it again".into());
         }
-        new.write_all(bytes)?;
-        new.as_file().sync_data()?;
-        Ok(new)
+        let links = target.note_on_links();
+        seen.note(&place.real, target.replace(draft, lock, cancel)?, START, END);
+        Ok(format!("Wrote {} bytes to {}.{links}", bytes.len(), self.path).into())
     }
 }
 
-#[cfg(unix)]
-type Lock = std::fs::File;
-
-/// Locks the folder, because the file itself is replaced. That holds across processes too.
-#[cfg(unix)]
-fn lock(folder: &Dir, cancel: &CancellationToken) -> Result<Lock, ToolError> {
-    let handle = folder.open(".")?.into_std();
-    // Polled, so that a call can be cancelled while another program holds the lock.
-    while let Err(error) = handle.try_lock() {
-        if let std::fs::TryLockError::Error(error) = error {
-            return Err(error.into());
-        }
-        check(cancel)?;
-        std::thread::sleep(std::time::Duration::from_millis(1));
+fn version_of(place: &Place<'_>) -> Result<Option<Version>, ToolError> {
+    if !place.root.exists(&place.relative) {
+        return Ok(None);
     }
-    Ok(handle)
+    Ok(Some(Version::of(&place.open()?)?))
 }
 
-#[cfg(not(unix))]
-type Lock = std::sync::MutexGuard<'static, ()>;
-
-/// A folder cannot be locked here, so this process changes one file at a time.
-#[cfg(not(unix))]
-fn lock(_: &Dir, _: &CancellationToken) -> Result<Lock, ToolError> {
-    static WRITING: std::sync::Mutex<()> = std::sync::Mutex::new(());
-    Ok(crate::sync::lock(&WRITING))
+/// `read` shows every line end as LF. This gives a line of `new` the end that it has in `old`, and
+/// otherwise the one that most lines have. `None` if `old` has no CRLF.
+fn with_line_ends_of(old: &str, new: &str) -> Option<String> {
+    memchr::memmem::find(old.as_bytes(), b"\r\n")?;
+    let (crlf, lf): (Vec<_>, Vec<_>) = old
+        .split_inclusive('\n')
+        .filter_map(|line| line.strip_suffix('\n'))
+        .partition(|line| line.ends_with('\r'));
+    let is_mostly_crlf = crlf.len() >= lf.len();
+    let crlf: HashSet<_> = crlf.into_iter().filter_map(|line| line.strip_suffix('\r')).collect();
+    let lf: HashSet<_> = lf.into_iter().collect();
+    let mut text = String::with_capacity(new.len());
+    for whole in new.split_inclusive('\n') {
+        let Some(line) = whole.strip_suffix('\n') else { return Some(text + whole) };
+        let line = line.strip_suffix('\r').unwrap_or(line);
+        let is_crlf = match (crlf.contains(line), lf.contains(line)) {
+            (true, false) => true,
+            (false, true) => false,
+            _ => is_mostly_crlf,
+        };
+        text.extend([line, if is_crlf { "\r\n" } else { "\n" }]);
+    }
+    Some(text)
 }

@@ -10,6 +10,7 @@ mod executor;
 mod fan_out;
 mod feed;
 mod files;
+mod guards;
 mod hooks;
 mod json;
 mod mocks;

@@ -189,7 +189,7 @@ fn a_template_gets_the_arguments_and_piped_text_follows_it_unchanged() {
     let blocks = &rig.requests()[0]["messages"][1]["content"];
     assert_eq!(
         json!([blocks[0]["text"], blocks[1]["text"]]),
-        json!(["Review for two words.", "+  'a'\n-  b"])
+        json!(["Review for two words.\n\nb", "+  'a'\n-  b"])
     );
 }
 
@@ -251,4 +251,54 @@ fn a_cut_answer_exits_well_only_in_json_mode_and_an_empty_one_never() {
             .map(|mode| Rig::new(vec![reply.clone(); 2]).run(&["--mode", mode, "go"], "").code);
         assert_eq!(exits, codes.map(Some));
     }
+}
+
+#[test]
+fn files_and_levels_are_named_as_in_pi_and_openais_key_stays_at_home() {
+    let rig = Rig::new([Response::text("ok")]);
+    rig.put("work/rules.md", "Paint it teal.");
+    let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_pi-agent"));
+    command.args(["--provider", "openai-compatible", "--base-url", &rig.url, "--no-session"]);
+    command.args(["--model", "m:high", "--system-prompt", "rules.md", "@notes.txt", "go"]);
+    command.current_dir(rig.folder.path().join("work")).env_clear().env("OPENAI_API_KEY", KEY);
+    assert!(command.env("HOME", rig.folder.path()).output().unwrap().status.success());
+    let request = &rig.requests()[0];
+    assert_eq!(
+        json!([request["model"], request["reasoning_effort"], request["authorization"]]),
+        json!(["m", "high", null])
+    );
+    assert_eq!(request["messages"][0]["content"], "Paint it teal.");
+    assert_eq!(
+        request["messages"][1]["content"],
+        "go\n\n<file name=\"notes.txt\">\nalpha\nbeta\n</file>"
+    );
+}
+
+#[test]
+fn the_key_and_exported_secrets_are_masked() {
+    let rig = Rig::new([Response::bash("cat key; echo $DB $EDITOR"), Response::text("ok")]);
+    rig.put("work/key", &format!("{KEY}\n"));
+    let mut command = rig.command(&["--tools", "bash", "go"]);
+    command
+        .env("DB", "pg://app:pass-w0rd@db")
+        .env("EDITOR", "nano")
+        .stdin(std::process::Stdio::null());
+    assert!(command.output().unwrap().status.success());
+    let shown = &rig.requests()[1]["messages"][3]["content"];
+    assert_eq!(shown, "[redacted:secret]\npg://app:[redacted:secret]@db nano\n");
+}
+
+#[tokio::test]
+async fn a_terminal_gets_no_control_characters_and_a_pipe_only_the_answer() {
+    use pi_agent::testing::{Reply, ScriptedProvider};
+    let session = || {
+        let looks = Reply::text("Let me look.").and_call("ls", json!({}));
+        let model = ScriptedProvider::new([looks, "a\x1b[2K\u{9b}\r\tb".into()]);
+        pi_agent::Agent::builder(model).build().unwrap().session()
+    };
+    let (mut shown, mut piped) = (Vec::new(), Vec::new());
+    pi_agent::stdio::text(&session(), "go", &mut shown, Vec::new()).await.unwrap().unwrap();
+    pi_agent::stdio::answer(&session(), "go", &mut piped, Vec::new()).await.unwrap().unwrap();
+    assert_eq!(shown, b"Let me look.\na[2K\tb\n");
+    assert_eq!(piped, "a\x1b[2K\u{9b}\r\tb\n".as_bytes());
 }

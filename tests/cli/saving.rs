@@ -201,3 +201,26 @@ fn the_window_flag_turns_on_the_threshold() {
         "[compacted] from 112 tokens",
     );
 }
+
+#[test]
+fn a_conversation_stays_in_its_project_and_keeps_its_thinking_level() {
+    let rig = saving(Rig::answering(agreeable));
+    let run = |folder: &str, args: &[&str]| -> Ran {
+        rig.put(&format!("{folder}/x"), "");
+        let mut command = rig.command(args);
+        command.env("PI_CODING_AGENT_SESSION_DIR", rig.folder.path().join("shared"));
+        command.current_dir(rig.folder.path().join(folder)).stdin(std::process::Stdio::null());
+        command.output().unwrap().into()
+    };
+    let header = run("a", &["--mode", "json", "--thinking", "high", "TEAL"]).lines().remove(0);
+    let id = header["id"].as_str().unwrap();
+    let last = || rig.requests().pop().unwrap();
+    run("b", &["--continue", "hi"]);
+    assert!(!last().to_string().contains("TEAL"));
+    for args in [&["--continue", "hi"][..], &["--session", id, "hi"]] {
+        assert_eq!(run("a", args).code, Some(0));
+        assert!(last().to_string().contains("TEAL") && last()["reasoning_effort"] == "high");
+    }
+    assert!(run("b", &["--session", id, "hi"]).err.contains("belongs to"));
+    assert!(run("b", &["--session", "0123abcd", "hi"]).err.contains("have an id like"));
+}

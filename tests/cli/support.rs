@@ -117,7 +117,7 @@ impl Rig {
             command.args(["--provider", "openai-compatible"]);
         }
         command.current_dir(self.folder.path().join("work")).env_clear().env("PATH", env!("PATH"));
-        command.env("HOME", self.folder.path().join("home")).env("OPENAI_API_KEY", KEY);
+        command.env("HOME", self.folder.path().join("home")).env("OPENAI_COMPATIBLE_API_KEY", KEY);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }

@@ -76,7 +76,7 @@ async fn work(site: &Site) {
 async fn batch(site: &Site, prompts: &[impl AsRef<str>]) -> Batch {
     let (store, mut batch) = (site.store().await, Batch::new("task", prompts.len() as u64));
     for (prompt, index) in prompts.iter().zip(0..) {
-        submit(store.clone(), &batch.conversation(index), prompt.as_ref()).await.unwrap();
+        submit(&intake(&store), &batch.conversation(index), prompt.as_ref()).await.unwrap();
     }
     batch.heartbeat_timeout = Duration::from_secs(4);
     batch
@@ -208,9 +208,9 @@ async fn hooks_see_the_prompt_and_no_ending_is_asked_about_again() {
         );
     }
     assert_eq!(messages(&store, "task-0").await[3].text(), "answer to ***");
-    let refusal = submit(store.clone(), "task-0", "something else").await.unwrap_err();
+    let refusal = submit(&intake(&store), "task-0", "something else").await.unwrap_err();
     assert!(refusal.to_string().contains("exists, with another prompt"), "{refusal}");
-    assert!(submit(store, "empty", Vec::<Message>::new()).await.is_err());
+    assert!(submit(&intake(&store), "empty", Vec::<Message>::new()).await.is_err());
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -231,4 +231,25 @@ async fn one_attempt_waits_out_a_lease_honours_a_stored_stop_and_quotes_nothing(
     assert!(
         matches!(&totals.failures[..], [(2, why)] if why.starts_with("Hook") && !why.contains("secret"))
     );
+}
+
+fn intake(store: &(impl store::Store + Clone)) -> Agent {
+    Agent::builder(ScriptedProvider::new([""; 0])).store(store.clone()).build().unwrap()
+}
+
+#[tokio::test]
+async fn what_an_input_hook_removes_is_never_stored() {
+    let store = store::MemoryStore::new();
+    let agent = intake(&store).to_builder().hook(Redact).build().unwrap();
+    for _ in 0..2 {
+        submit(&agent, "a", "my password is hunter2").await.unwrap();
+        submit(&agent, "b", "spam").await.unwrap();
+    }
+    assert_eq!(submit(&agent, "c", "a secret").await.unwrap_err().kind(), ErrorKind::Hook);
+    let mut stored = String::new();
+    for id in ["a", "b", "c"] {
+        stored.extend(store::Store::load(&store, id).await.unwrap().iter().map(|it| it.json()));
+    }
+    assert!(stored.contains("my password is ***"));
+    assert!(["hunter2", "spam", "secret"].iter().all(|word| !stored.contains(word)), "{stored}");
 }

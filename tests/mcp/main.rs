@@ -2,6 +2,7 @@
 #![cfg(unix)]
 
 mod config;
+mod guards;
 mod oauth;
 mod outside;
 mod server;

@@ -120,7 +120,7 @@ async fn one_sign_in_lasts_through_restarts_and_refreshes_until_it_is_revoked() 
     );
     assert_has(ok(&mcp, json!({ "search": "echo" })).await, "Not searched: auth_required");
     sign_in(&mcp).await;
-    assert_eq!(ok(&mcp, call("s_whoami", json!({}))).await, "Bearer [redacted]");
+    assert_eq!(ok(&mcp, call("s_whoami", json!({}))).await, "Bearer [redacted:secret]");
 
     // Each finds the refresh token that the other has rotated.
     let restarted = home.with(Server::http(&url));
@@ -222,6 +222,15 @@ async fn client_credentials_need_no_user_even_after_they_expire() {
         issuer.lock().unwrap().expire();
     }
     assert_eq!(issuer.lock().unwrap().grants, ["client_credentials"; 2]);
+    assert_eq!(ok(&mcp, echo()).await, "in");
+    // Its token serves neither another client nor a user.
+    let oauth = OAuth {
+        grant_type: Grant::ClientCredentials,
+        client_id: Some("other".into()),
+        ..OAuth::default()
+    };
+    assert_has(fails(&home.with(Server::http(&url).oauth(oauth)), echo()).await, "sign-in failed");
+    assert_has(fails(&home.with(Server::http(&url)), echo()).await, "auth_required");
     let fixed = home.with(Server::http(&url).header("Authorization", "Bearer stale"));
     assert_has(fails(&fixed, echo()).await, "refused the credentials in its entry");
 }
@@ -239,6 +248,21 @@ impl TokenStore for Keychain {
         self.0.lock().unwrap().insert(key.into(), secret.into());
         Ok(())
     }
+}
+
+#[tokio::test]
+async fn tokens_that_were_saved_without_their_client_serve_only_that_one() {
+    let ((issuer, url), home, keychain) =
+        (guarded().await, Home::new(), Arc::<Keychain>::default());
+    let with = |client: Option<&str>| {
+        let oauth = OAuth { client_id: client.map(Into::into), ..OAuth::default() };
+        home.builder().tokens(keychain.clone()).server("s", Server::http(&url).oauth(oauth)).build()
+    };
+    sign_in(&with(None)).await;
+    assert!(keychain.0.lock().unwrap().keys().eq([&format!("s {url}")]));
+    assert_eq!(ok(&with(Some("client")), echo()).await, "in");
+    assert_has(fails(&with(Some("other")), echo()).await, "auth_required");
+    assert_eq!(issuer.lock().unwrap().grants, ["authorization_code"]);
 }
 
 #[tokio::test]

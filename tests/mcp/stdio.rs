@@ -47,8 +47,8 @@ async fn a_server_gets_a_minimal_environment_and_ends_with_its_owner() {
     let mcp = home.with(shell(&home).cwd("/tmp"));
     assert!(std::env::var_os("CARGO_MANIFEST_DIR").is_some());
     assert_eq!(
-        ok(&mcp, run("out=$TOKEN:$CARGO_MANIFEST_DIR:$PWD:${HOME:+home}")).await,
-        "hunter2hunter2::/tmp:home"
+        ok(&mcp, run("out=$TOKEN:${#TOKEN}:$CARGO_MANIFEST_DIR:$PWD:${HOME:+home}")).await,
+        "[redacted:secret]:14::/tmp:home"
     );
     drop(mcp);
     assert_all_gone(&home).await;

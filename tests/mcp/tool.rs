@@ -360,5 +360,5 @@ async fn a_session_that_the_server_has_forgotten_is_started_anew() {
 async fn a_token_in_a_header_is_removed_from_results() {
     let (_, home, server) = start().await;
     let mcp = home.with(server.header("Authorization", "Bearer hunter2hunter2"));
-    assert_eq!(ok(&mcp, call("s_whoami", json!({}))).await, "Bearer [redacted]");
+    assert_eq!(ok(&mcp, call("s_whoami", json!({}))).await, "Bearer [redacted:secret]");
 }

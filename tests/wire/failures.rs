@@ -143,3 +143,13 @@ fn mistakes_in_the_set_up_fail_the_build() {
     }
     assert_has(Endpoint::named("antropic", "m").unwrap_err(), "anthropic");
 }
+
+#[tokio::test]
+async fn endless_reasoning_details_between_words_end_in_an_error() {
+    let details = [json!({ "type": "reasoning.encrypted", "data": "d".repeat(1 << 20) })];
+    let event =
+        json!({ "choices": [{ "delta": { "content": "x", "reasoning_details": details } }] });
+    let vendor = Vendor::playing("vllm", "m", [Response::ok(vec![sse(&[event]); 40])]);
+    let failed = Agent::builder(vendor.endpoint).build().unwrap().prompt("go").await.unwrap_err();
+    assert_eq!(failed.kind(), ErrorKind::TooLarge);
+}

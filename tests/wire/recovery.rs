@@ -187,10 +187,11 @@ async fn a_count_of_images_is_told_from_their_size() {
         ("image width must be at most 2000 pixels", false),
         ("Images up to 5 MB are accepted", false),
     ] {
-        let vendor = Vendor::playing("vllm", "m", [Response::refusal(refusal)]);
+        let vendor =
+            Vendor::playing("vllm", "m", [Format::Chat.says("ok"), Response::refusal(refusal)]);
         let session = Agent::builder(vendor.endpoint).build().unwrap().session();
         session.append(history(&turns(&[&["sound"][..]; 3]))).unwrap();
-        session.append([AssistantMessage::new([Block::text("Seen.")], StopReason::Stop)]).unwrap();
+        session.prompt("first").await.unwrap();
         session.prompt(vec![Content::text("look"), content("broken")]).await.unwrap();
         let sent = json!(session.messages()).to_string();
         let expected = if newest_stays { (true, 1) } else { (false, 3) };

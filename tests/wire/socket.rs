@@ -22,6 +22,7 @@ enum Act {
     Break,
     Stall,
     Ignore,
+    Flood,
 }
 
 #[derive(Default)]
@@ -61,7 +62,7 @@ fn take(script: &Mutex<Script>, via: &str, request: &Value) -> (Act, Vec<Value>)
             ]
         }
         Act::Break | Act::Stall => events.truncate(3),
-        Act::Ignore => events.clear(),
+        Act::Ignore | Act::Flood => events.clear(),
         _ => {}
     }
     (act, events)
@@ -91,6 +92,7 @@ async fn serve(script: Arc<Mutex<Script>>, socket: TcpStream, number: usize) {
         for event in events {
             socket.send(Frame::text(format!("{event:#}"))).await.unwrap();
         }
+        while act == Act::Flood && socket.feed(Frame::Ping("there?".into())).await.is_ok() {}
         if act == Act::AnswerAndPing {
             socket.send(Frame::Ping("there?".into())).await.unwrap();
             assert!(socket.next().await.unwrap().unwrap().is_pong());
@@ -242,4 +244,10 @@ async fn an_idle_socket_answers_pings_and_an_old_one_is_replaced() {
         session.prompt(prompt).await.unwrap();
     }
     assert_eq!(script.lock().unwrap().log, ["ws1 1 -", "pong", "ws1 1 r1", "ws2 5 -"]);
+}
+
+#[tokio::test]
+async fn a_socket_with_endless_pings_is_given_up() {
+    let (agent, script) = start(&[Act::Flood], |it| it).await;
+    assert_eq!(two_prompts(agent, &script).await[..2], ["ws1 1 -", "ws2 1 -"]);
 }

@@ -12,12 +12,12 @@ fn edits(path: &str, pairs: &[(&str, &str)]) -> Value {
 async fn an_edit_changes_no_byte_that_it_was_not_asked_to() {
     let site = Site::new();
     let utf16 = |text: &str| text.encode_utf16().flat_map(u16::to_be_bytes).collect::<Vec<_>>();
-    let cases: [(&[u8], _, _, &[u8]); 16] = [
+    let cases: [(&[u8], _, _, &[u8]); 14] = [
         (b"\xEF\xBB\xBFa\r\nb\r\n", "a\nb", "x\ny\nz", b"\xEF\xBB\xBFx\r\ny\r\nz\r\n"),
         (b"a\r\nb", "b", "b\r\nc", b"a\r\nb\r\nc"),
         (b"a\r\nb\nc\r\nd\n", "a\nb\nc\nd", "a\nB\nc\nD", b"a\r\nB\nc\r\nD\n"),
         (b"caf\xE9\nx = 1\n\xFF", "x = 1", "x = 2", b"caf\xE9\nx = 2\n\xFF"),
-        (b"1 caf\xE9 2", "1 caf\u{fffd} 2", "3 caf\u{fffd} 4", b"3 caf\xE9 4"),
+        (b"1 caf\xE9 2", "1 café 2", "3 café 4", b"3 caf\xE9 4"),
         (b"a\0b\0", "b", "c", b"a\0c\0"),
         (
             "say “hi” – 1  \nend’".as_bytes(),
@@ -33,20 +33,8 @@ async fn an_edit_changes_no_byte_that_it_was_not_asked_to() {
             "print(\"hi\")\nrun()",
             b"print(\"hi\")\nrun()",
         ),
-        (
-            b"// \xEF\xF0\xE8\n// \xEF\xEE\nx",
-            "// \u{fffd}\u{fffd}\u{fffd}\n// \u{fffd}\u{fffd}\nx",
-            "// \u{fffd}\u{fffd}\nx",
-            b"// \xEF\xEE\nx",
-        ),
-        (
-            b"caf\xE9\ngr\xFCn\n",
-            "caf\u{fffd}\ngr\u{fffd}n\n",
-            "gr\u{fffd}n\ncaf\u{fffd}\n",
-            b"gr\xFCn\ncaf\xE9\n",
-        ),
-        (b"a = caf\xE9", "caf\u{fffd}", "caf\u{fffd} + caf\u{fffd}", b"a = caf\xE9 + caf\xE9"),
-        (b"1 // \xFE \xFF", "1 // \u{fffd} \u{fffd}", "2 // \u{fffd} \u{fffd}", b"2 // \xFE \xFF"),
+        (b"caf\xE9\ngr\xFCn\n", "café\ngrün\n", "grün\ncafé\n", b"gr\xFCn\ncaf\xE9\n"),
+        (b"\xC3\xA9\n\xFE\nx", "\u{fffd}\nx", "y\n\u{fffd}", b"\xC3\xA9\ny\n\xFE"),
         (b"$1 a", "a", "$0 $& \\1", b"$1 $0 $& \\1"),
         (&utf16("\u{feff}é\r\n🦀\r\n"), "é\n", "e\nf\n", &utf16("\u{feff}e\r\nf\r\n🦀\r\n")),
     ];
@@ -101,14 +89,13 @@ async fn a_file_is_replaced_whole_and_keeps_its_permissions() {
     let site = Site::new();
     let path = site.root.join("a/b/run.sh");
     site.ok("write", json!({ "path": "a/b/run.sh", "content": "old" })).await;
-    for (tool, before) in [("edit", "old"), ("write", "new")] {
+    for (tool, before, arguments) in [
+        ("edit", "old", edits("a/b/run.sh", &[("old", "new")])),
+        ("write", "new", json!({ "path": "a/b/run.sh", "content": "newer" })),
+    ] {
         fs::set_permissions(&path, Permissions::from_mode(0o750)).unwrap();
         let (mut reader, mut seen) = (fs::File::open(&path).unwrap(), String::new());
-        site.ok(
-            tool,
-            json!({ "path": "a/b/run.sh", "content": "newer", "oldText": "old", "newText": "new" }),
-        )
-        .await;
+        site.ok(tool, arguments).await;
         reader.read_to_string(&mut seen).unwrap();
         assert_eq!(
             (seen.as_str(), path.metadata().unwrap().permissions().mode() & 0o777),
@@ -116,12 +103,9 @@ async fn a_file_is_replaced_whole_and_keeps_its_permissions() {
         );
     }
     fs::set_permissions(&path, Permissions::from_mode(0o444)).unwrap();
-    for (path, cause) in [
-        ("a/b/run.sh", "read-only"),
-        ("a", "not a regular file"),
-        (".", "folder"),
-        ("c/", "folder"),
-    ] {
+    for (path, cause) in
+        [("a/b/run.sh", "read-only"), ("a", "folder"), (".", "folder"), ("c/", "folder")]
+    {
         assert_has(site.error("write", json!({ "path": path, "content": "" })).await, cause);
     }
     assert_has(
@@ -200,7 +184,7 @@ fn the_tools_declare_what_they_are() {
 #[tokio::test]
 async fn an_edit_that_would_have_to_guess_at_unreadable_bytes_is_refused() {
     let site = Site::new();
-    site.put("f", b"\xFE\n\xFF\nx");
+    site.put("f", b"\xC3\xA9\xC3\xA9\n\xFE\n\xFF\nx");
     for (old, new) in [("\u{fffd}\n\u{fffd}\nx", "\u{fffd}\nx"), ("x", "caf\u{fffd}")] {
         assert_has(site.error("edit", edits("f", &[(old, new)])).await, "not UTF-8");
     }

@@ -2,6 +2,8 @@
 #![cfg(unix)]
 
 mod editing;
+mod encodings;
+mod guards;
 mod reading;
 mod resources;
 mod roots;

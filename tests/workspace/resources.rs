@@ -132,6 +132,7 @@ fn a_broken_file_is_named_and_the_rest_load() {
         ("home/skills/yaml/SKILL.md", "---\nname: [oops\ndescription: x\n---"),
     ]);
     site.put("home/prompts/latin.md", b"caf\xE9");
+    site.put("home/prompts/noise.md", b"\0\0\x01");
     let resources = search(&site).load();
     assert_eq!(skills(&resources), ["good=fine", "odd_name=loads"]);
     let expected = [
@@ -140,8 +141,9 @@ fn a_broken_file_is_named_and_the_rest_load() {
         ("odd_name/", "a name should"),
         ("open/", "no closing"),
         ("yaml/", "invalid"),
-        ("latin.md", "not UTF-8"),
+        ("noise.md", "not text"),
     ];
+    assert_eq!(resources.expand("/latin").unwrap(), "café");
     assert_eq!(resources.problems().len(), expected.len());
     for (problem, (file, cause)) in resources.problems().iter().zip(expected) {
         assert_has(problem, file);
@@ -153,7 +155,10 @@ fn a_broken_file_is_named_and_the_rest_load() {
 fn templates_fill_in_their_arguments_once() {
     for (body, arguments, expected) in [
         ("$1|$2|$3", "a \"b c\"", "a|b c|"),
-        ("$@|$ARGUMENTS", "'a  b' c", "a  b c|a  b c"),
+        ("$@|$ARGUMENTS", "'a  b' c", "a  b c|'a  b' c"),
+        ("Under $50, $1.99 or $5: $1", "a b c d e", "Under $50, $1.99 or $5: a\n\nb c d e"),
+        ("awk '\\$2' \\$HOME $1", "f", "awk '$2' \\$HOME f"),
+        ("Fix: $ARGUMENTS", "if a == \"x\":\n    b", "Fix: if a == \"x\":\n    b"),
         ("${1:-x}|${2:-y z}|${@:-all}", "a", "a|y z|a"),
         ("${@:2}|${@:2:1}|${@:9}|${@:-none}", "a b c", "b c|b||a b c"),
         ("$1 $2", "$2 $@", "$2 $@"),
@@ -260,4 +265,15 @@ fn a_folder_of_the_hosts_comes_after_the_users() {
         skills(&search(&site).skills_dir(site.root.join("app")).load()),
         ["a=user", "b=host"]
     );
+}
+
+#[test]
+fn a_worktree_inside_its_repository_has_only_its_own_instructions() {
+    let site = Site::with(&[
+        ("repo/AGENTS.md", "main"),
+        ("repo/.git/worktrees/app/HEAD", ""),
+        ("repo/app/.git", "gitdir: ../.git/worktrees/app"),
+        ("repo/app/AGENTS.md", "branch"),
+    ]);
+    assert!(search(&site).load().context_files().map(|(_, text)| text).eq(["branch"]));
 }

@@ -23,8 +23,15 @@ async fn no_file_tool_leaves_the_roots() {
         "none/../out/secret",
         "out/new/x",
     ] {
-        for tool in ["read", "write", "edit", "grep", "find", "ls"] {
-            let arguments = json!({ "path": path, "pattern": "S", "content": "x", "oldText": "SECRET", "newText": "x" });
+        for (tool, mut arguments) in [
+            ("read", json!({})),
+            ("write", json!({ "content": "x" })),
+            ("edit", json!({ "oldText": "SECRET", "newText": "x" })),
+            ("grep", json!({ "pattern": "S" })),
+            ("find", json!({ "pattern": "S" })),
+            ("ls", json!({})),
+        ] {
+            arguments["path"] = json!(path);
             assert_has(site.error(tool, arguments).await, "outside the workspace");
         }
     }
@@ -41,6 +48,7 @@ async fn links_and_dots_that_stay_inside_work() {
     let site = Site::with(&[("dir/a", "one")]);
     site.link("absolute", site.root.join("dir/a"));
     site.link("loop", "loop");
+    site.ok("read", json!({ "path": "dir/a" })).await;
     site.ok("write", json!({ "path": "../root/absolute", "content": "two" })).await;
     assert!(site.root.join("absolute").is_symlink());
     assert_eq!(site.ok("read", json!({ "path": "dir/../dir/./a" })).await, "two");

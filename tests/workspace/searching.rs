@@ -15,8 +15,15 @@ fn project() -> Site {
 #[tokio::test]
 async fn grep_has_pis_options() {
     let site = project();
+    let skipped = "[Not searched (binary): blob.bin]\n[Not searched (may hold secrets): .env]";
+    assert_eq!(
+        site.ok("grep", json!({ "pattern": "needle" })).await,
+        format!("src/a.rs:2: needle(x)\n{skipped}")
+    );
+    std::fs::rename(site.root.join(".env"), site.root.join(".hidden")).unwrap();
+    std::fs::remove_file(site.root.join("blob.bin")).unwrap();
     for (arguments, expected) in [
-        (json!({ "pattern": "needle" }), ".env:1: needle\nsrc/a.rs:2: needle(x)"),
+        (json!({ "pattern": "needle" }), ".hidden:1: needle\nsrc/a.rs:2: needle(x)"),
         (
             json!({ "pattern": "needle", "ignoreCase": true, "glob": "*.rs" }),
             "src/a.rs:2: needle(x)\nsrc/deep/B.rs:1: NEEDLE",
@@ -25,7 +32,7 @@ async fn grep_has_pis_options() {
             json!({ "pattern": "(?i)needle", "path": "src", "glob": "deep/*" }),
             "src/deep/B.rs:1: NEEDLE",
         ),
-        (json!({ "pattern": "needle", "glob": "!*.rs" }), ".env:1: needle"),
+        (json!({ "pattern": "needle", "glob": "!*.rs" }), ".hidden:1: needle"),
         (
             json!({ "pattern": "e(x", "literal": true, "context": 1 }),
             "src/a.rs-1- one\nsrc/a.rs:2: needle(x)\nsrc/a.rs-3- three",
@@ -63,9 +70,9 @@ async fn a_limit_keeps_the_first_by_path_and_says_so_only_if_there_was_more() {
     let site = Site::new();
     (0..300).for_each(|number| site.put(&format!("{:02}/{}", number / 10, number % 10), "hit"));
     for (tool, pattern, all, first) in [
-        ("grep", "hit", 300, "00/0:1: hit\n00/1:1: hit\n"),
-        ("find", "[0-9]", 300, "00/0\n00/1\n"),
-        ("ls", "", 30, "00/\n01/\n"),
+        ("grep", Some("hit"), 300, "00/0:1: hit\n00/1:1: hit\n"),
+        ("find", Some("[0-9]"), 300, "00/0\n00/1\n"),
+        ("ls", None, 30, "00/\n01/\n"),
     ] {
         let limited =
             async |limit: usize| site.ok(tool, json!({ "pattern": pattern, "limit": limit })).await;
@@ -98,10 +105,10 @@ async fn only_the_repositorys_own_rules_hide_files_and_globs_can_be_anchored_or_
     let site =
         Site::with(&[("../.gitignore", "*"), ("src/a", "x"), ("v/src/b", "x"), ("bin", "\0x")]);
     for _ in ["outside a repository", "inside one"] {
-        for glob in ["./src/*", "!v"] {
+        for (glob, note) in [("./src/*", ""), ("!v", "\n[Not searched (binary): bin]")] {
             assert_eq!(
                 site.ok("grep", json!({ "pattern": "x", "glob": glob })).await,
-                "src/a:1: x"
+                format!("src/a:1: x{note}")
             );
         }
         site.put(".git/HEAD", "");

@@ -7,7 +7,7 @@ async fn output_and_errors_come_in_order_with_the_exit_status() {
     let site = Site::new();
     let output =
         site.ok("bash", json!({ "command": "pwd; echo two >&2; cat; printf 'caf\\xe9'" })).await;
-    assert_eq!(output, format!("{}\ntwo\ncaf\u{fffd}", site.root.display()));
+    assert_eq!(output, format!("{}\ntwo\ncafé", site.root.display()));
     assert_eq!(
         site.error("bash", json!({ "command": "echo no; exit 3" })).await,
         "no\n\nThe command exited with code 3."
@@ -45,8 +45,8 @@ async fn huge_output_stays_bounded_in_the_result_and_on_disk() {
     let output = site.output("bash", json!({ "command": "head -c 100000000 /dev/zero" })).await;
     let path = std::path::PathBuf::from(output.details["fullOutputPath"].as_str().unwrap());
     assert!(output.text().len() < 52_000 && path.metadata().unwrap().len() == 32 << 20);
-    for _ in 0..10 {
-        site.ok("bash", json!({ "command": "seq 3000" })).await;
+    for number in 0..10 {
+        site.ok("bash", json!({ "command": format!("seq 300{number}") })).await;
     }
     assert_eq!(path.parent().unwrap().read_dir().unwrap().count(), 8);
 }

@@ -44,9 +44,13 @@ impl Batch {
     /// The batch as it waits, and an event for each call that was shown as started.
     pub(super) fn into_open(mut self) -> Option<(OpenBatch, Vec<Event>)> {
         let (mut recorded, mut calls, mut pauses) = (Vec::new(), Vec::new(), Vec::new());
-        for (position, (call, stage)) in self.calls.into_iter().enumerate() {
+        for (position, (call, stage)) in std::mem::take(&mut self.calls).into_iter().enumerate() {
             let ask = self.asks.remove(&position);
-            let answer = if let Stage::Answered(answer) = stage { Some(answer) } else { None };
+            let answer = if let Stage::Answered(answer) = stage {
+                Some(answer)
+            } else {
+                self.if_withheld(&call)
+            };
             if answer.is_none() && position < self.shown {
                 let approval = ask
                     .clone()

@@ -21,7 +21,7 @@ use super::builder::Config;
 use super::call::{Answer, Launch, unfinished};
 use super::driver::Scope;
 use super::ledger::Step;
-use super::preflight::{Cleared, looks_read_only, preflight};
+use super::preflight::{Cleared, looks_read_only, preflight, unknown};
 use super::queues::Lane;
 use super::{Session, Verdict};
 use crate::event::Event;
@@ -171,6 +171,12 @@ impl Batch {
             .tool_calls()
             .map(|call| (call.clone(), early.next().unwrap_or_else(stage)))
             .collect();
+        // Noted at once, since a run that resumes the batch does not know what was offered.
+        for (position, call) in reply.tool_calls().enumerate() {
+            if let Some(Answer { message, terminate }) = self.if_withheld(call) {
+                self.scope.step(|| Step::Finish { call: position, result: message, terminate });
+            }
+        }
         let config = self.scope.config();
         let is_sequential = |call: &Arc<ToolCall>| {
             config.tool(&call.name).is_some_and(|tool| tool.mode == ExecutionMode::Sequential)
@@ -188,6 +194,12 @@ impl Batch {
             self.settle(finished);
         }
         (self.take_results(self.calls.len()), tasks)
+    }
+
+    /// The answer to a call of a tool that a hook took out of the request.
+    fn if_withheld(&self, call: &ToolCall) -> Option<Answer> {
+        let refuse = || Answer::new(call, unknown(&self.scope, call), None);
+        self.scope.withholds(&call.name).then(refuse)
     }
 
     fn next_group(&self) -> Option<Range<usize>> {
@@ -257,7 +269,8 @@ impl Batch {
                 polled => break polled.is_pending(),
             }
         };
-        let updates = self.progress.take(cx.waker()).into_iter().map(|(position, partial)| {
+        let updates = self.progress.take(cx.waker()).into_iter().map(|(position, mut partial)| {
+            self.scope.secrets().mask_output(&mut partial);
             let ToolOutput { content, details, .. } = partial;
             Event::ToolExecutionUpdate { call: self.calls[position].0.clone(), content, details }
         });

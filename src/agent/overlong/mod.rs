@@ -91,12 +91,14 @@ impl Cuts {
     }
 
     pub fn add(&mut self, messages: &[Message]) {
-        for uncut in messages.iter().filter_map(uncut) {
-            self.newest.retain(|kept| kept.id != uncut.id);
-            self.newest.push_front(uncut.clone());
-            self.newest.truncate(KEPT_PAST_A_SUMMARY);
-            self.without_file |= uncut.file.is_none();
-        }
+        messages.iter().filter_map(uncut).for_each(|uncut| self.keep(uncut.clone()));
+    }
+
+    fn keep(&mut self, uncut: Arc<Uncut>) {
+        self.without_file |= uncut.file.is_none();
+        self.newest.retain(|kept| kept.id != uncut.id);
+        self.newest.push_front(uncut);
+        self.newest.truncate(KEPT_PAST_A_SUMMARY);
     }
 
     pub fn need_the_pager(&self, config: &Config) -> bool {
@@ -109,6 +111,16 @@ fn uncut(message: &Message) -> Option<&Arc<Uncut>> {
 }
 
 impl Session {
+    /// Keeps the whole of a text that a tool has cut by itself, and gives the note that tells the model
+    /// how to read it. The newest eight are kept, and only in memory.
+    pub fn set_aside(&self, text: impl Into<Arc<str>>) -> String {
+        let text = text.into();
+        let id = id_of(&text);
+        let note = format!("[To read all of it, call `{}` with id={id}, offset=0.]", pager::NAME);
+        self.state().history.cuts.keep(Arc::new(Uncut { id, file: None, text }));
+        note
+    }
+
     /// The newest whole text that `matches`.
     fn find_uncut(&self, matches: impl Fn(&Uncut) -> bool) -> Option<Arc<Uncut>> {
         let history = &self.state().history;

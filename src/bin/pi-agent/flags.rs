@@ -9,11 +9,11 @@ use pi_agent::{Thinking, Value};
 /// Runs a coding agent in the working folder.
 ///
 /// The key comes from the provider's usual variable, such as ANTHROPIC_API_KEY or OPENAI_API_KEY. A
-/// compatible server at your own URL may need none.
+/// compatible server at your own URL gets OPENAI_COMPATIBLE_API_KEY, if it is set.
 #[derive(Clone, Parser)]
 #[command(name = "pi-agent", version)]
 pub struct Flags {
-    /// What to ask. Piped input is added to it
+    /// What to ask. Piped input, and the text of any @FILE, is added to it
     pub prompt: Vec<String>,
     /// Answer and exit, as the text and json modes always do
     #[arg(short, long)]
@@ -22,7 +22,7 @@ pub struct Flags {
     /// llama.cpp or vllm
     #[arg(long, value_name = "NAME", required_unless_present = "subagent")]
     pub provider: Option<String>,
-    /// The model's name at that provider
+    /// The model's name at that provider. It may end in a thinking level, such as :high
     #[arg(long, value_name = "NAME", required_unless_present = "subagent")]
     pub model: Option<String>,
     /// Another server that speaks the provider's format
@@ -48,7 +48,7 @@ pub struct Flags {
     #[arg(long, value_name = "LEVEL")]
     pub thinking: Option<Thinking>,
     /// Replaces the built-in system prompt and any SYSTEM.md
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    #[arg(long, value_name = "TEXT|FILE", allow_hyphen_values = true)]
     pub system_prompt: Option<String>,
     /// How long the server may be silent [default: 300]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
@@ -56,8 +56,9 @@ pub struct Flags {
     /// The most turns in one run [default: 200]
     #[arg(long, value_name = "COUNT")]
     pub max_turns: Option<usize>,
-    /// Keep the conversation in this file, and go on with it if the file exists
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["no_session", "resume"])]
+    /// Keep the conversation in this file, and go on with it if the file exists. An id names one of this
+    /// folder's conversations
+    #[arg(long, value_name = "FILE|ID", conflicts_with_all = ["no_session", "resume"])]
     pub session: Option<std::path::PathBuf>,
     /// Go on with this folder's latest conversation. Without a prompt, finish what it left open
     #[arg(short = 'c', long = "continue", conflicts_with = "no_session")]
@@ -81,12 +82,27 @@ pub struct Flags {
     /// Adds a field to every request body. A value that is not JSON is a string. May be repeated
     #[arg(long, value_name = "NAME=JSON", value_parser = body_field)]
     pub body_field: Vec<(String, Value)>,
+    /// Lets the file tools into a path that they leave alone, such as .env or .git. May be repeated
+    #[arg(long, value_name = "PATH")]
+    pub allow_path: Vec<std::path::PathBuf>,
     /// Read the project's .pi/ and .agents/skills
     #[arg(long)]
     pub trust_project: bool,
     /// Be another agent's child, whose brief comes on stdin
     #[arg(long, hide = true)]
     pub subagent: bool,
+}
+
+impl Flags {
+    /// Reads `--model name:high` as Pi does.
+    pub fn with_level_from_model(mut self) -> Self {
+        let parts = self.model.as_deref().and_then(|model| model.rsplit_once(':'));
+        if let Some((name, Ok(level))) = parts.map(|(name, level)| (name, level.parse())) {
+            self.thinking = self.thinking.or(Some(level));
+            self.model = Some(name.into());
+        }
+        self
+    }
 }
 
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]

@@ -1,6 +1,7 @@
 //! The `pi-agent` command: flags, signals and exit codes around the library.
 
 mod flags;
+mod prompt;
 mod saving;
 mod setup;
 
@@ -12,20 +13,19 @@ use std::time::Duration;
 
 use clap::Parser;
 use futures::StreamExt;
-use pi_agent::{BoxError, CancellationToken, Content, ErrorKind, Prompt, Session, stdio, subagent};
-use tokio::io::{AsyncRead, AsyncReadExt, stderr, stdin, stdout};
+use pi_agent::{BoxError, CancellationToken, ErrorKind, Prompt, Session, stdio, subagent};
+use tokio::io::{stderr, stdin, stdout};
 use tokio_util::io::{ReaderStream, StreamReader};
 
 use flags::{Flags, Mode};
 
-const MAX_STDIN_BYTES: u64 = 32 << 20;
 /// How long a signalled run may take over its last events, in case nobody reads them.
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(5);
 /// What a shell reports for a process that SIGPIPE ended.
 const CLOSED_PIPE: u8 = 141;
 
 fn main() -> ExitCode {
-    let flags = Flags::parse();
+    let flags = Flags::parse().with_level_from_model();
     // Keeps a shell from reading our keys out of /proc.
     #[cfg(target_os = "linux")]
     let _ = rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable);
@@ -48,6 +48,8 @@ fn main() -> ExitCode {
 }
 
 fn report(level: &str, message: impl Display) {
+    // It may quote a model or a server, which must not drive the terminal.
+    let message = message.to_string().replace(|c: char| c.is_control() && c != '\n', " ");
     // `eprintln!` would panic on a closed pipe.
     let _ = writeln!(io::stderr(), "{level}: {message}");
 }
@@ -66,6 +68,7 @@ async fn until_signalled(flags: &Flags) -> Result<ExitCode, BoxError> {
         let closed = session.close().await;
         if let Some(mcp) = &mcp {
             mcp.shutdown().await;
+            mcp.warnings().iter().for_each(|warning| report("warning", warning));
         }
         served.and(closed.map_err(Into::into))
     });
@@ -89,14 +92,16 @@ async fn serve(flags: &Flags, session: &Session, stop: &CancellationToken) -> Re
         }
         return Ok(stdio::rpc(session, input, stdout()).await?);
     }
-    let prompt = match prompt(flags, input).await? {
+    let prompt = match prompt::read(&flags.prompt, input).await? {
         _ if stop.is_cancelled() => return Ok(()),
         said if !said.is_empty() => said.into(),
         _ if !session.messages().is_empty() => Prompt(Vec::new()),
         _ => return Err("there is no prompt; give one as an argument or on stdin".into()),
     };
-    if flags.mode == Mode::Text {
+    if flags.mode == Mode::Text && io::stdout().is_terminal() {
         stdio::text(session, prompt, stdout(), stderr()).await??;
+    } else if flags.mode == Mode::Text {
+        stdio::answer(session, prompt, stdout(), stderr()).await??;
     } else if let Err(failed) = stdio::json(session, prompt, stdout()).await?
         // The reply's `stopReason` tells the reader that it was cut.
         && failed.kind() != ErrorKind::Truncated
@@ -104,33 +109,6 @@ async fn serve(flags: &Flags, session: &Session, stop: &CancellationToken) -> Re
         return Err(failed.into());
     }
     Ok(())
-}
-
-/// After a `/command`, piped text is a block of its own, which the expansion leaves as it is.
-async fn prompt(flags: &Flags, input: impl AsyncRead + Unpin) -> Result<Vec<Content>, BoxError> {
-    let mut piped = Vec::new();
-    if !io::stdin().is_terminal()
-        && input.take(MAX_STDIN_BYTES + 1).read_to_end(&mut piped).await? as u64 > MAX_STDIN_BYTES
-    {
-        return Err(format!("stdin is over the limit of {MAX_STDIN_BYTES} bytes").into());
-    }
-    let is_command = flags.prompt.first().is_some_and(|word| word.starts_with('/'));
-    let requote = |(at, word): (usize, &String)| match word.contains(' ') && is_command && at > 0 {
-        true if word.contains('"') => format!("'{word}'"),
-        true => format!("\"{word}\""),
-        false => word.clone(),
-    };
-    let words = flags.prompt.iter().enumerate().map(requote).collect::<Vec<_>>().join(" ");
-    let (piped, ..) = encoding_rs::UTF_8.decode(&piped);
-    let parts: Vec<_> = [words.as_str(), piped.trim_end()]
-        .into_iter()
-        .filter(|part| !part.trim().is_empty())
-        .collect();
-    match parts[..] {
-        [] => Ok(Vec::new()),
-        [_, _] if is_command => Ok(parts.into_iter().map(Content::text).collect()),
-        _ => Ok(vec![Content::text(parts.join("\n\n"))]),
-    }
 }
 
 /// Waits for a signal to stop, and gives the exit code that a shell would report for it.

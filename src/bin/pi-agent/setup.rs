@@ -1,10 +1,11 @@
 //! The agent that the flags describe.
 
 use std::collections::HashSet;
+use std::path::Path;
 use std::sync::Arc;
 
 use pi_agent::mcp::{Mcp, McpBuilder};
-use pi_agent::resources::Resources;
+use pi_agent::resources::{Resources, agent_dir};
 use pi_agent::subagent::{self, Brief, ChildProcess, Guard, Subagents};
 use pi_agent::workspace::Workspace;
 use pi_agent::{Agent, AgentBuilder, BoxError, Compaction, Endpoint, Error, ErrorKind};
@@ -20,7 +21,9 @@ impl Flags {
         if self.mcp_config.is_empty() {
             return Ok(None);
         }
-        let mcp = self.mcp_config.iter().try_fold(Mcp::builder(), McpBuilder::config_file)?.build();
+        let state_dir = agent_dir().map(|dir| dir.join("pi-agent"));
+        let builder = state_dir.into_iter().fold(Mcp::builder(), McpBuilder::state_dir);
+        let mcp = self.mcp_config.iter().try_fold(builder, McpBuilder::config_file)?.build();
         mcp.problems().for_each(|problem| crate::report("warning", problem));
         Ok(Some(mcp))
     }
@@ -29,8 +32,12 @@ impl Flags {
         let (cwd, resources) = (std::env::current_dir()?, self.resources()?);
         resources.problems().iter().for_each(|problem| crate::report("warning", problem));
 
-        let workspace = Workspace::new(&cwd)?.with_readable(resources.skill_folders())?;
-        let mut system = self.system_prompt.as_deref().or(resources.system_prompt()).map_or_else(
+        let workspace = self.workspace()?.with_readable(resources.skill_folders())?;
+        let own = match &self.system_prompt {
+            Some(path) if Path::new(path).is_file() => Some(crate::prompt::file(path)?),
+            text => text.clone(),
+        };
+        let mut system = own.as_deref().or(resources.system_prompt()).map_or_else(
             || format!("{SYSTEM_PROMPT}\n\nThe working folder is {}.", cwd.display()),
             Into::into,
         );
@@ -57,17 +64,17 @@ impl Flags {
             system.extend(["\n\n", subagent::guide()]);
         }
         let agent = self.builder(self.endpoint(self.model.as_deref().unwrap_or_default())?);
-        Ok(agent
-            .system(system)
-            .thinking(self.thinking.unwrap_or_default())
-            .tools(tools)
-            .hook(resources))
+        Ok(agent.system(system).tools(tools).hook(resources))
     }
 
     /// The brief narrows the tools, and gives them its parent's folders.
     pub fn child(&self, brief: &Brief) -> Result<Agent, BoxError> {
-        let tools = Workspace::new(".")?.tools(Workspace::ALL)?;
+        let tools = self.workspace()?.tools(Workspace::ALL)?;
         Ok(self.builder(brief.endpoint()?).tools(tools).hook(self.resources()?).build()?)
+    }
+
+    fn workspace(&self) -> Result<Workspace, Error> {
+        self.allow_path.iter().try_fold(Workspace::new(".")?, Workspace::with_allowed)
     }
 
     fn builder(&self, endpoint: Endpoint) -> AgentBuilder {
@@ -91,6 +98,7 @@ impl Flags {
         let child = ChildProcess::stock(std::env::current_exe()?)
             .child_enforces(Guard::Hooks)
             .args(self.trust_project.then_some("--trust-project"))
+            .args(self.allow_path.iter().map(|path| format!("--allow-path={}", path.display())))
             .args(self.max_tokens.map(|tokens| format!("--max-tokens={tokens}")))
             .args(self.max_turns.map(|turns| format!("--max-turns={turns}")));
         let flags = self.clone();

@@ -96,6 +96,11 @@ pub(super) trait Decoder: Send {
     /// Adds an event's deltas to `out`. After [`DecodeError::Json`] nothing has changed.
     fn event(&mut self, name: &str, data: &str, out: &mut Queue<Delta>) -> Result<(), DecodeError>;
 
+    /// About how much it has put by for later deltas.
+    fn held_bytes(&self) -> usize {
+        0
+    }
+
     /// Whether the reply is complete even if no further event comes.
     fn may_end(&self) -> bool {
         false

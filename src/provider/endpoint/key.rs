@@ -1,11 +1,13 @@
 //! Where an endpoint's key comes from.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use futures::future::BoxFuture;
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 
 use crate::error::{BoxError, Error, ErrorKind};
+use crate::secrets::Secrets;
+use crate::sync::lock;
 
 type Fetch = dyn Fn() -> BoxFuture<'static, Result<String, BoxError>> + Send + Sync;
 
@@ -15,7 +17,8 @@ pub(super) enum Key {
     /// A variable, and what it held.
     Variable(&'static str, Option<SecretString>),
     Fixed(SecretString),
-    Fetched(Arc<Fetch>),
+    /// With the key that it last gave.
+    Fetched(Arc<Fetch>, Arc<Mutex<Secrets>>),
 }
 
 impl Key {
@@ -32,7 +35,7 @@ impl Key {
         let remedy = match self {
             Self::None => "none was given".to_owned(),
             Self::Variable(variable, None) => format!("set {variable}"),
-            Self::Variable(..) | Self::Fixed(_) | Self::Fetched(_) => return None,
+            Self::Variable(..) | Self::Fixed(_) | Self::Fetched(..) => return None,
         };
         Some(Error::new(ErrorKind::Auth, format!("`{vendor}` needs an API key: {remedy}")))
     }
@@ -42,9 +45,31 @@ impl Key {
             Self::None => Ok(None),
             Self::Variable(_, key) => Ok(key.clone()),
             Self::Fixed(key) => Ok(Some(key.clone())),
-            Self::Fetched(fetch) => fetch().await.map(secret).map_err(|cause| {
-                Error::new(ErrorKind::Auth, "could not get the API key").with_cause(cause)
-            }),
+            Self::Fetched(fetch, last) => {
+                let key = fetch().await.map_err(|cause| {
+                    Error::new(ErrorKind::Auth, "could not get the API key").with_cause(cause)
+                })?;
+                let mut secrets = Secrets::default();
+                secrets.consider("api key", &key);
+                *lock(last) = secrets;
+                Ok(secret(key))
+            }
+        }
+    }
+
+    /// The key, unless it is fetched.
+    pub fn fixed_text(&self) -> Option<&str> {
+        match self {
+            Self::Variable(_, Some(key)) | Self::Fixed(key) => Some(key.expose_secret()),
+            _ => None,
+        }
+    }
+
+    /// The key that was last fetched.
+    pub fn fetched(&self) -> Secrets {
+        match self {
+            Self::Fetched(_, last) => lock(last).clone(),
+            _ => Secrets::default(),
         }
     }
 }

@@ -27,6 +27,7 @@ use super::{
     ThinkingStyle,
 };
 use crate::error::{BoxError, Error};
+use crate::secrets::Secrets;
 use crate::sync::lock;
 use crate::transport::Transport;
 use attempts::Attempts;
@@ -35,6 +36,8 @@ use key::Key;
 pub use portable::Portable;
 use vendor::Vendor;
 
+/// OpenAI's key must not go to another server of its format.
+const COMPATIBLE_KEY: &str = "OPENAI_COMPATIBLE_API_KEY";
 const OWN_FIELDS: &str =
     "contents input instructions messages stream system systemInstruction tools";
 
@@ -85,6 +88,8 @@ struct Config {
     base_url: String,
     key: Key,
     headers: HeaderMap,
+    /// Those of the key, the headers and the URL.
+    secrets: Secrets,
     body_fields: Map<String, Value>,
     dialect: Dialect,
     connection: Connection,
@@ -123,7 +128,7 @@ impl Endpoint {
     /// Chooses the provider at run time, with its usual URL and key variable.
     ///
     /// The names are `anthropic`, `openai`, `google` and `openai-compatible`, which reads
-    /// `OPENAI_API_KEY`; and `openrouter`, `groq`, `deepseek`, `mistral`, `xai`, `ollama`, `llama.cpp`
+    /// `OPENAI_COMPATIBLE_API_KEY` at a URL other than OpenAI's; and `openrouter`, `groq`, `deepseek`, `mistral`, `xai`, `ollama`, `llama.cpp`
     /// and `vllm`, which each read only a variable of their own.
     pub fn named(provider: impl AsRef<str>, model: impl AsRef<str>) -> Result<Self, Error> {
         Ok(Self::of(vendor::named(provider.as_ref())?, model))
@@ -141,6 +146,7 @@ impl Endpoint {
             base_url: String::new(),
             key: Key::from_env(vendor.key_variable),
             headers: HeaderMap::new(),
+            secrets: Secrets::default(),
             body_fields: Map::new(),
             dialect: Dialect { cache: Cache::default(), server: vendor.server, host: Host::Other },
             connection: Connection::Auto,
@@ -160,6 +166,11 @@ impl Endpoint {
         self.edit(|it| {
             it.base_url = url.as_ref().trim().trim_end_matches('/').to_owned();
             it.dialect.host = Host::of(&it.base_url);
+            if it.dialect.server == Server::Compatible && matches!(it.key, Key::Variable(..)) {
+                let is_openai = it.dialect.host == Host::OpenAi;
+                it.key =
+                    Key::from_env(if is_openai { it.vendor.key_variable } else { COMPATIBLE_KEY });
+            }
         })
     }
 
@@ -175,7 +186,7 @@ impl Endpoint {
     where
         F: Future<Output = Result<String, BoxError>> + Send + 'static,
     {
-        self.edit(|it| it.key = Key::Fetched(Arc::new(move || Box::pin(fetch()))))
+        self.edit(|it| it.key = Key::Fetched(Arc::new(move || Box::pin(fetch())), Arc::default()))
     }
 
     /// Adds a header to every request, or replaces one of ours. Its value is treated as a secret.
@@ -295,7 +306,9 @@ impl Endpoint {
     fn edit(self, change: impl FnOnce(&mut Config)) -> Self {
         let mut config = self.config();
         drop(self);
-        change(Arc::make_mut(&mut config));
+        let changed = Arc::make_mut(&mut config);
+        change(changed);
+        changed.secrets = changed.find_secrets();
         Self::with(config)
     }
 
@@ -320,6 +333,16 @@ impl Config {
         Arc::new(changed)
     }
 
+    fn find_secrets(&self) -> Secrets {
+        let mut secrets = Secrets::default();
+        secrets.consider("url", &self.base_url);
+        secrets.consider("api key", self.key.fixed_text().unwrap_or_default());
+        for (name, value) in &self.headers {
+            secrets.consider(name.as_str(), value.to_str().unwrap_or_default());
+        }
+        secrets
+    }
+
     fn refuse(&mut self, message: String) {
         self.mistake.get_or_insert(Error::config(message));
     }
@@ -340,6 +363,13 @@ impl Provider for Endpoint {
 
     fn portable(&self) -> Option<Portable> {
         self.config().portable()
+    }
+
+    fn secrets(&self) -> Secrets {
+        let config = self.config();
+        let mut secrets = config.secrets.clone();
+        secrets.merge(&config.key.fetched());
+        secrets
     }
 }
 

@@ -30,7 +30,7 @@ impl Config {
     pub(super) fn portable(&self) -> Option<Portable> {
         let key_variable = match self.key {
             _ if self.has_own_transport || !self.headers.is_empty() => return None,
-            Key::Fixed(_) | Key::Fetched(_) => return None,
+            Key::Fixed(_) | Key::Fetched(..) => return None,
             Key::None => None,
             Key::Variable(name, _) => Some(name.to_owned()),
         };
@@ -56,19 +56,20 @@ impl Portable {
 
     /// Makes the endpoint, with the key in this process's environment.
     pub fn endpoint(self) -> Result<Endpoint, Error> {
-        Ok(Endpoint::named(&*self.model.provider, &*self.model.id)?.edit(|it| {
-            if self.key_variable.is_none() {
-                it.key = Key::None;
-            }
-            it.model = self.model;
-            it.has_own_prices = self.has_own_prices;
-            it.base_url = self.base_url;
-            it.body_fields = self.body_fields;
-            it.dialect = self.dialect;
-            it.connection = self.connection;
-            it.idle_timeout = self.idle_timeout;
-            it.max_event_bytes = self.max_event_bytes;
-        }))
+        Ok(Endpoint::named(&*self.model.provider, &*self.model.id)?.base_url(self.base_url).edit(
+            |it| {
+                if self.key_variable.is_none() {
+                    it.key = Key::None;
+                }
+                it.model = self.model;
+                it.has_own_prices = self.has_own_prices;
+                it.body_fields = self.body_fields;
+                it.dialect = self.dialect;
+                it.connection = self.connection;
+                it.idle_timeout = self.idle_timeout;
+                it.max_event_bytes = self.max_event_bytes;
+            },
+        ))
     }
 }
 

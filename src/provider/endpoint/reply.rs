@@ -19,6 +19,7 @@ use super::send::{LONGEST_ERROR_BODY, name_request, request_id};
 use super::silence::Silence;
 use crate::error::{Error, ErrorKind};
 use crate::loose::Surrogates;
+use crate::provider::DEFAULT_MAX_MESSAGE_BYTES;
 use crate::provider::Delta;
 use crate::provider::codec::{DecodeError, Decoder, classify};
 use crate::queue::Queue;
@@ -155,6 +156,11 @@ impl Reply {
         if self.fruitless / 2 > self.config.max_event_bytes.max(chunk.len()) {
             let message =
                 format!("the server sent {} bytes without adding to the reply", self.fruitless);
+            return Err(Error::new(ErrorKind::TooLarge, message));
+        }
+        let limit = self.config.max_event_bytes.max(DEFAULT_MAX_MESSAGE_BYTES);
+        if self.decoder.held_bytes() > limit {
+            let message = format!("the reply is over the limit of {limit} bytes");
             return Err(Error::new(ErrorKind::TooLarge, message));
         }
         if let Some(opening) = &mut self.opening {

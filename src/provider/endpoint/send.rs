@@ -178,9 +178,8 @@ impl Config {
     pub(super) fn presentable(&self, error: Error, key: Option<&SecretString>) -> Error {
         let (uri, headers) =
             (self.uri().unwrap_or_default(), self.headers(key).unwrap_or_default());
-        let redacted =
-            secrets_of(&uri, &headers).fold(error, |error, (_, secret)| error.redact(secret));
-        redacted.shortened(LONGEST_MESSAGE)
+        let secrets = secrets_of(&uri, &headers).map(|(_, secret)| secret).collect();
+        error.redact(&secrets).shortened(LONGEST_MESSAGE)
     }
 
     fn wants_socket(&self) -> bool {

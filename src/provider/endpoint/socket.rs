@@ -29,6 +29,7 @@ use crate::provider::Request;
 use crate::sync::lock;
 use crate::transport::{Duplex, HttpRequest, HttpResponse};
 
+const MAX_PINGS: usize = 50_000;
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(15);
 /// After this many failures in a row a conversation uses HTTP, and tries a socket again later.
 const FAILURES_BEFORE_HTTP: usize = 2;
@@ -65,6 +66,8 @@ struct Socket {
     /// The id of the response that the server remembers.
     previous: Option<String>,
     opened: Instant,
+    /// Each ping leaves a pong to write, which piles up if the server does not read.
+    pings: usize,
 }
 
 /// A socket between two requests. A task reads it, which answers the server's pings while tools run.
@@ -197,7 +200,13 @@ async fn connect(config: &Config, headers: &HeaderMap) -> Option<Socket> {
         .max_frame_size(limit);
     let stream =
         WebSocketStream::from_raw_socket(response.into_body(), Role::Client, Some(settings)).await;
-    Some(Socket { stream, headers: headers.clone(), previous: None, opened: Instant::now() })
+    Some(Socket {
+        stream,
+        headers: headers.clone(),
+        previous: None,
+        opened: Instant::now(),
+        pings: 0,
+    })
 }
 
 impl Socket {
@@ -206,7 +215,13 @@ impl Socket {
             return match self.stream.next().await {
                 Some(Ok(Message::Text(text))) => Ok(text.as_str().to_owned()),
                 Some(Ok(Message::Close(_))) | None => Err(Error::cut_short()),
-                Some(Ok(_)) => continue,
+                Some(Ok(_)) if self.pings < MAX_PINGS => {
+                    self.pings += 1;
+                    continue;
+                }
+                Some(Ok(_)) => {
+                    Err(Error::new(ErrorKind::Protocol, "the server sent endless pings"))
+                }
                 Some(Err(cause @ tungstenite::Error::Capacity(_))) => {
                     Err(Error::new(ErrorKind::TooLarge, "an event is over the limit")
                         .with_cause(cause))

@@ -11,6 +11,7 @@ use tokio::time::Instant;
 use crate::error::{Error, ErrorKind};
 use crate::message::RetryNotice;
 use crate::provider::{Delta, DeltaStream, Model, PriceTier, Prices, Provider, Request};
+use crate::secrets::Secrets;
 use crate::sync::lock;
 
 /// A list of models, each asked if those before it are down.
@@ -84,6 +85,12 @@ impl Provider for Fallback {
 
     fn check(&self) -> Result<(), Error> {
         self.choices.iter().try_for_each(|choice| choice.provider.check())
+    }
+
+    fn secrets(&self) -> Secrets {
+        let mut secrets = Secrets::default();
+        self.choices.iter().for_each(|choice| secrets.merge(&choice.provider.secrets()));
+        secrets
     }
 }
 

@@ -8,6 +8,7 @@ use crate::error::{Error, ErrorKind};
 use crate::message::{Block, Content, Message, Usage, json_size};
 use crate::provider::tab::{Stage, Tab};
 use crate::provider::{Delta, DeltaStream, Model, Portable, Provider, Request};
+use crate::secrets::Secrets;
 use crate::tool::ToolSpec;
 
 pub(super) trait Meter: Send + Sync + 'static {
@@ -96,6 +97,10 @@ impl<M: Meter> Provider for Metered<M> {
 
     fn portable(&self) -> Option<Portable> {
         self.provider.portable()
+    }
+
+    fn secrets(&self) -> Secrets {
+        self.provider.secrets()
     }
 
     fn check(&self) -> Result<(), Error> {

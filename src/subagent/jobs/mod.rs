@@ -111,7 +111,7 @@ impl Jobs {
                     notifier.finish(completion(
                         &job,
                         &report,
-                        format!("A job has ended. {}", shown(&job, &report)),
+                        format!("A job has ended. {}", shown(&job, &report, None)),
                     ));
                 }
             });
@@ -231,6 +231,6 @@ fn completion(job: &str, report: &Report, text: String) -> CustomMessage {
     message
 }
 
-fn shown(job: &str, report: &Report) -> String {
-    format!("{WARNING}\n\n{}", report.shown(&format!("jobId=\"{job}\"")))
+fn shown(job: &str, report: &Report, parent: Option<&Session>) -> String {
+    format!("{WARNING}\n\n{}", report.shown(&format!("jobId=\"{job}\""), parent))
 }

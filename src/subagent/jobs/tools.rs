@@ -114,7 +114,7 @@ async fn wait(jobs: Jobs, Wait { job_id, timeout }: Wait, cx: ToolContext) -> An
         Waited::Ended(report) => {
             shorten_completion(&jobs.session, &job_id, &report);
             let mut output = answer(json!({ "jobId": job_id, "state": report.state }));
-            output.content.push(crate::Content::text(shown(&job_id, &report)));
+            output.content.push(crate::Content::text(shown(&job_id, &report, Some(&jobs.session))));
             output.is_error = report.state == State::Cancelled && !had_ended;
             output
         }

@@ -47,7 +47,9 @@ fn it_waits_for_a_job_and_answers_its_completion() {
     let (rig, prompt) = (Rig::answering(play), spawns(&slow));
     let ran = rig.run(&["--tools", "bash,subagent_spawn", &prompt], "");
     assert!(
-        ran.code == Some(0) && ran.out.starts_with("started\n") && ran.out.contains("late news"),
+        ran.code == Some(0)
+            && ran.out.starts_with("A job has ended")
+            && ran.out.contains("late news"),
         "{ran:?}"
     );
 
@@ -108,10 +110,7 @@ fn later_runs_hide_no_failure_and_share_the_turn_limit() {
     });
     let ran = rig
         .run(&["--tools", "bash,subagent_spawn", &script(json!([spawn, { "say": "FAIL" }]))], "");
-    assert!(
-        ran.code == Some(1) && ran.out == "FAIL\n" && ran.err.contains("went wrong"),
-        "{ran:?}"
-    );
+    assert!(ran.code == Some(1) && ran.out.is_empty() && ran.err.contains("went wrong"), "{ran:?}");
 
     let endless =
         script(json!([spawn, { "say": "a" }, spawn, { "say": "b" }, spawn, { "say": "c" }]));

@@ -216,8 +216,11 @@ fn a_definitions_tools_are_never_more_than_its_author_meant() {
     }
     assert_eq!(
         read("readonly: true").unwrap().denied_tools,
-        ["write", "edit", "bash", "powershell"]
+        ["write", "edit", "bash", "powershell", "mcp"]
     );
+    for front in ["tols: read", "disalowedTools: write", "readonly: perhaps"] {
+        assert!(read(front).is_err(), "{front}");
+    }
     let foreign = read("tools: [ci/bash, ci:bash, ci.bash]").unwrap();
     assert_eq!(foreign.tools.unwrap(), ["ci/bash", "ci:bash", "ci.bash"]);
     for front in ["tools: All tools", "tools: inherit"] {
@@ -241,4 +244,56 @@ async fn a_child_that_gives_no_answer_has_failed_whatever_it_said_on_the_way() {
     let outcome = agent.prompt("go").await.unwrap();
     let result = outcome.messages[2].as_tool_result().unwrap();
     assert!(result.is_error && result.text().contains(r#"state="failed""#), "{}", result.text());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_definitions_restriction_never_lapses() {
+    let folder = tempfile::tempdir().unwrap();
+    for (front, left) in [
+        ("color: blue", "read write mcp"),
+        ("denied_tools: Wirte", "read mcp"),
+        ("disallowedTools: '*'", ""),
+        ("disallowedTools: mcp__db__drop, wr*", "read"),
+        ("readonly: on", "read"),
+        ("permissionMode: plan", "read"),
+        ("tools:\n  write: false", "read mcp"),
+        ("tools:\n  '*': false\n  read: true", "read"),
+    ] {
+        let path = folder.path().join("a.md");
+        std::fs::write(&path, format!("---\ndescription: d\n{front}\n---\n")).unwrap();
+        let subagents = Subagents::new().define([Definition::from_file(path).unwrap()]);
+        let call = Reply::call("subagent", json!({ "task": "0", "agent": "a" }));
+        let model = ScriptedProvider::new([call, "reported".into(), "done".into()]);
+        let tools =
+            ["read", "write", "mcp"].map(|name| tool_fn(name, "", |(), _| async { Ok("") }));
+        let agent = Agent::builder(model.clone()).tools(tools).tool(subagents.tool());
+        agent.build().unwrap().prompt("go").await.unwrap();
+        let offered = model.requests()[1].tools.clone();
+        assert_eq!(
+            offered.iter().map(ToolSpec::name).collect::<Vec<_>>().join(" "),
+            left,
+            "{front}"
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_report_that_was_cut_can_be_read_to_its_end_and_images_stay_with_the_child() {
+    let model = ScriptedProvider::from_fn(|request| match request.messages() {
+        [prompt] if prompt.text() == "go" => tasks(["look"]),
+        [_] => Reply::call("look", json!({})),
+        [task, ..] if task.text() == "look" => Reply::text("word ".repeat(8000) + "THE END"),
+        [.., last] => match last.text().split_once("id=") {
+            Some((_, id)) => Reply::call("read_cut_result", json!({ "id": id.split(',').next() })),
+            None => Reply::text(last.text()),
+        },
+        [] => unreachable!(),
+    });
+    let look = tool_fn("look", "", |(), _| async { Ok(Content::image("UElYRUxT", "image/png")) });
+    let agent = Agent::builder(model).tool(look).tool(Subagents::new().tool()).build().unwrap();
+    let mut run = agent.prompt("go");
+    while let Some(event) = run.next().await {
+        assert!(!json!(event).to_string().contains("UElYRUxT"));
+    }
+    assert_has(run.await.unwrap().text(), "THE END\n</subagent_result>");
 }

@@ -69,6 +69,12 @@ enum Special {
 }
 
 impl Decoder for MessagesDecoder {
+    fn held_bytes(&self) -> usize {
+        let held =
+            |block: &Special| if let Special::Hosted(_, input) = block { input.len() } else { 0 };
+        self.special.values().map(held).sum()
+    }
+
     fn event(&mut self, name: &str, data: &str, out: &mut Queue<Delta>) -> Result<(), DecodeError> {
         if let Some(Piece { kind, text, numbers: [block, ..] }) = self.shapes.read(data) {
             self.append(block as usize, kind, text, out);

@@ -28,6 +28,7 @@ pub(super) struct ChatDecoder {
     thinks: bool,
     refusal: String,
     reasoning_details: Vec<Value>,
+    details_bytes: usize,
     counts: OpenAiCounts,
     finish: Option<Finish>,
 }
@@ -97,6 +98,10 @@ impl Decoder for ChatDecoder {
                 self.finish.filter(|&first| first == Finish::Length).or(Some(finish(reason)?));
         }
         Ok(())
+    }
+
+    fn held_bytes(&self) -> usize {
+        self.refusal.len() + self.details_bytes
     }
 
     fn may_end(&self) -> bool {
@@ -196,6 +201,7 @@ impl ChatDecoder {
 
     /// Joins the pieces of one streamed detail, whose signature comes last and covers them all.
     fn keep_detail(&mut self, detail: Value) {
+        self.details_bytes += crate::message::json_size(&detail);
         let continues = |last: &&mut Value| {
             ["type", "index"].iter().all(|key| last[key] == detail[key])
                 && last["signature"].as_str().is_none_or(str::is_empty)

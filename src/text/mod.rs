@@ -1,0 +1,70 @@
+//! Turns bytes into text, in whichever encoding they were saved.
+
+#[cfg(feature = "workspace")]
+mod reader;
+#[cfg(feature = "workspace")]
+mod saved;
+
+use std::borrow::Cow;
+
+use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+
+#[cfg(feature = "workspace")]
+pub(crate) use {reader::Reader, saved::Saved};
+
+/// How much decides the encoding, from the first byte that is not ASCII.
+const SAMPLE_BYTES: usize = 64 << 10;
+
+/// The text of `bytes`, in UTF-8, UTF-16 or the legacy encoding that fits best, without a byte-order
+/// mark. What is no character becomes U+FFFD.
+pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
+    encoding_of(bytes).decode_with_bom_removal(bytes).0
+}
+
+fn encoding_of(bytes: &[u8]) -> &'static Encoding {
+    if let Some(encoding) = wide_or_marked(bytes) {
+        return encoding;
+    }
+    // The detector also weighs the letters just before.
+    let sample = &bytes[Encoding::ascii_valid_up_to(bytes).saturating_sub(8)..];
+    let sample = &sample[..sample.len().min(SAMPLE_BYTES)];
+    if is_mostly_utf8(sample) {
+        return UTF_8;
+    }
+    let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
+    detector.feed(sample, false);
+    detector.guess(None, Utf8Detection::Deny)
+}
+
+/// The encodings that show at the very start, and that the detector does not know.
+fn wide_or_marked(bytes: &[u8]) -> Option<&'static Encoding> {
+    let starts_in_ascii = |unit: fn([u8; 2]) -> u16| {
+        let is_ascii = |pair: &[u8; 2]| matches!(unit(*pair), 0x20..0x7F | 0x09 | 0x0A | 0x0D);
+        bytes.as_chunks().0.get(..4).is_some_and(|start| start.iter().all(is_ascii))
+    };
+    match Encoding::for_bom(bytes) {
+        Some((encoding, _)) => Some(encoding),
+        None if starts_in_ascii(u16::from_le_bytes) => Some(UTF_16LE),
+        None => starts_in_ascii(u16::from_be_bytes).then_some(UTF_16BE),
+    }
+}
+
+/// A cut character or a stray byte must not garble all the others.
+fn is_mostly_utf8(sample: &[u8]) -> bool {
+    if Encoding::utf8_valid_up_to(sample) == sample.len() {
+        return true;
+    }
+    let (mut sound, mut broken) = (0, 0);
+    for chunk in sample.utf8_chunks() {
+        sound += chunk.valid().chars().filter(|c| !c.is_ascii()).count();
+        broken += usize::from(!chunk.invalid().is_empty());
+    }
+    sound >= broken
+}
+
+/// Whether its lines end in a lone CR, as on old Macs and in some spreadsheets' exports.
+#[cfg(feature = "workspace")]
+fn ends_lines_with_cr(text: &[u8]) -> bool {
+    memchr::memchr(b'\n', text).is_none() && memchr::memchr(b'\r', text).is_some()
+}
