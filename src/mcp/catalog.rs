@@ -100,8 +100,7 @@ impl Catalog {
             // A slip in a name must not leave its tool on.
             let is_meant =
                 |typed: &&str| names.iter().any(|it| is_near_miss(&folded(typed), &folded(it)));
-            server.filters.iter().all(|filter| filter.allows(&names))
-                && server.general_filters.iter().all(|filter| filter.allows(&names[..1]))
+            server.filters.iter().chain(&server.general_filters).all(|filter| filter.allows(&names))
                 && !unknown.iter().any(is_meant)
         });
         let warn = |typed| {

@@ -5,9 +5,13 @@ use std::path::Path;
 use crate::Value;
 use crate::resources::names::{ALLOW_KEYS, DENY_KEYS, check_key, fits, plain, switch};
 
+const NO_APPROVAL: &str = "`approveTools` would be ignored; ask for approval in a hook";
 const OTHER_KEYS: [&str; 6] =
     ["disabled", "enabled", "isactive", "exposure", "toolexposure", "approvetools"];
-const SERVER_KEYS: [&str; 2] = ["disabledmcpservers", "disabledmcpjsonservers"];
+const RULE_KEYS: [&str; 3] = ["tools", "permission", "permissions"];
+const DENIED_SERVERS: [&str; 4] =
+    ["disabledmcpservers", "disabledmcpjsonservers", "deniedmcpservers", "excludemcpservers"];
+const ALLOWED_SERVERS: [&str; 2] = ["allowedmcpservers", "allowmcpservers"];
 
 /// Patterns, and whether each allows what it names. The last that fits decides.
 #[derive(Clone)]
@@ -31,6 +35,12 @@ impl Filter {
         self.rules.iter().rfind(names_it).map_or(self.otherwise, |(_, allows)| *allows)
     }
 
+    /// Without the rules that name no server, which outside an entry are about a client's own tools.
+    fn without_bare_names(mut self) -> Self {
+        self.rules.retain(|(name, _)| name.contains(['_', '*']));
+        self
+    }
+
     pub fn denied(&self) -> impl Iterator<Item = &str> {
         self.rules.iter().filter(|(_, allows)| !allows).map(|(name, _)| name.as_str())
     }
@@ -40,7 +50,6 @@ impl Filter {
 #[derive(Clone, Default)]
 pub(super) struct General {
     pub servers: Vec<Filter>,
-    /// These know a tool only as `<server>_<tool>`.
     pub tools: Vec<Filter>,
 }
 
@@ -66,22 +75,22 @@ impl General {
 
     fn add_setting(&mut self, key: &str, value: &Value) -> Result<(), String> {
         match &*plain(key) {
-            "tools" | "permission" if value.is_object() => self.tools.push(switches(value)),
-            "permissions" => {
-                // We cannot ask here, so what needs asking is denied.
-                for list in ["deny", "ask"].into_iter().filter_map(|list| value.get(list)) {
-                    let rules = names(key, list)?.into_iter().filter(|it| it.starts_with("mcp__"));
-                    let rules = rules.flat_map(|rule| [format!("{rule}__*"), rule]);
-                    self.tools.push(Filter::without(rules.collect()));
-                }
+            "settings" if asks_for_approval(&value["approveTools"]) => {
+                return Err(NO_APPROVAL.into());
+            }
+            it if RULE_KEYS.contains(&it) => {
+                self.tools.extend(rules(key, value)?.into_iter().map(Filter::without_bare_names))
             }
             it if DENY_KEYS.contains(&it) => self.tools.push(Filter::without(names(key, value)?)),
-            it if SERVER_KEYS.contains(&it) => {
+            it if DENIED_SERVERS.contains(&it) => {
                 self.servers.push(Filter::without(names(key, value)?))
             }
+            it if ALLOWED_SERVERS.contains(&it) => {
+                self.servers.push(Filter::only(names(key, value)?))
+            }
             // Claude Code's lists of what is switched on are close to the others, and restrict nothing.
-            it if it.starts_with("enabled") || it.starts_with("allowed") => {}
-            _ => check_key(key, &[&SERVER_KEYS, &DENY_KEYS])?,
+            it if it.starts_with("enabled") || it == "allowedtools" => {}
+            _ => check_key(key, &[&DENIED_SERVERS, &ALLOWED_SERVERS, &DENY_KEYS, &RULE_KEYS[1..]])?,
         }
         Ok(())
     }
@@ -98,9 +107,7 @@ pub(super) fn of_entry(entry: &Value) -> Result<Option<Vec<Filter>>, String> {
         match &*plain(key) {
             "disabled" if is_on(key, value)? => return Ok(None),
             "enabled" | "isactive" if !is_on(key, value)? => return Ok(None),
-            "approvetools" if *value != false => {
-                return Err("`approveTools` would be ignored; ask for approval in a hook".into());
-            }
+            "approvetools" if asks_for_approval(value) => return Err(NO_APPROVAL.into()),
             "exposure" => exposure.otherwise = is_exposed(key, value)?,
             "toolexposure" => {
                 value.as_object().ok_or_else(|| wrong_form(key))?;
@@ -111,25 +118,58 @@ pub(super) fn of_entry(entry: &Value) -> Result<Option<Vec<Filter>>, String> {
                 exposure.rules.sort_by_key(|(name, _)| !name.contains('*'));
             }
             "tools" if *value == true => {}
-            "tools" if value.is_object() => filters.push(switches(value)),
+            "tools" if value.is_object() => filters.extend(rules(key, value)?),
+            "permission" | "permissions" => filters.extend(rules(key, value)?),
             it if ALLOW_KEYS.contains(&it) => filters.push(Filter::only(names(key, value)?)),
             it if DENY_KEYS.contains(&it) => filters.push(Filter::without(names(key, value)?)),
-            _ => check_key(key, &[&ALLOW_KEYS, &DENY_KEYS, &OTHER_KEYS])?,
+            _ => check_key(key, &[&ALLOW_KEYS, &DENY_KEYS, &OTHER_KEYS, &RULE_KEYS])?,
         }
     }
     filters.push(exposure);
     Ok(Some(filters))
 }
 
-/// A map from a pattern to `false`, `"deny"`, `{ "enabled": false }` and their like.
-fn switches(map: &Value) -> Filter {
-    let allows = |value: &Value| match value.get("enabled").unwrap_or(value) {
-        Value::Bool(allows) => Some(*allows),
-        Value::String(word) => Some(word == "allow" || switch(word) == Some(true)),
-        _ => None,
-    };
-    let rules = fields(map).filter_map(|(name, value)| Some((name.clone(), allows(value)?)));
-    Filter { rules: rules.collect(), otherwise: true }
+/// A map from a pattern to `false`, `"deny"` and their like, with lists such as `deny` and `include`
+/// among them; or one word for every tool. We cannot ask here, so what needs asking is denied.
+fn rules(key: &str, value: &Value) -> Result<Vec<Filter>, String> {
+    let (mut filters, mut switches) = (Vec::new(), Filter::without(Vec::new()));
+    if value.is_string() {
+        switches.otherwise = allows(value);
+    }
+    for (name, rule) in fields(value) {
+        match (&**name, rule.is_array()) {
+            ("deny" | "ask" | "exclude", true) => {
+                let whole_server =
+                    |it: &String| it.starts_with("mcp__").then(|| format!("{it}__*"));
+                let mut denied = names(key, rule)?;
+                denied.extend(denied.iter().filter_map(whole_server).collect::<Vec<_>>());
+                filters.push(Filter::without(denied));
+            }
+            ("include", true) => filters.push(Filter::only(names(key, rule)?)),
+            (_, true) => {}
+            (_, false) => switches.rules.push((name.clone(), allows(rule))),
+        }
+    }
+    filters.push(switches);
+    Ok(filters)
+}
+
+fn allows(rule: &Value) -> bool {
+    match rule {
+        Value::Bool(allows) => *allows,
+        Value::String(word) => {
+            !["deny", "ask"].contains(&&*plain(word)) && switch(word) != Some(false)
+        }
+        // Such as rules for its arguments, which we cannot enforce one by one.
+        Value::Object(parts) => {
+            parts.get("enabled").map_or_else(|| parts.values().all(allows), allows)
+        }
+        _ => true,
+    }
+}
+
+fn asks_for_approval(value: &Value) -> bool {
+    !value.is_null() && *value != false && value.as_array().is_none_or(|tools| !tools.is_empty())
 }
 
 fn is_exposed(key: &str, level: &Value) -> Result<bool, String> {
@@ -142,7 +182,10 @@ fn is_exposed(key: &str, level: &Value) -> Result<bool, String> {
 
 fn names(key: &str, value: &Value) -> Result<Vec<String>, String> {
     let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-    let texts = items.iter().filter(|item| !item.is_null()).map(Value::as_str);
+    let texts = items
+        .iter()
+        .filter(|item| !item.is_null())
+        .map(|it| it.get("serverName").unwrap_or(it).as_str());
     let texts = texts.collect::<Option<Vec<_>>>().ok_or_else(|| wrong_form(key))?;
     Ok(texts.iter().flat_map(|text| text.split(',')).map(|name| name.trim().into()).collect())
 }

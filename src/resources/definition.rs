@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::document::Document;
 use super::names::{ALLOW_KEYS, DENY_KEYS, check_key, folded, is_near_miss, switch};
-use crate::{BoxError, Error, Thinking};
+use crate::{BoxError, Error, Thinking, Value};
 
 const OTHER_KEYS: [&str; 5] = ["tool", "readonly", "permission", "permissions", "permissionmode"];
 const CHANGING_TOOLS: [&str; 5] = ["write", "edit", "bash", "powershell", "mcp"];
@@ -115,7 +115,39 @@ fn allowed(document: &Document) -> Result<Option<Vec<String>>, BoxError> {
             None => allowed = Some(listed),
         }
     }
+    let rules = permissions(document)?;
+    if rules.contains(&("*".into(), false)) {
+        let granted: Vec<_> = rules.into_iter().filter(|rule| rule.1).map(|rule| rule.0).collect();
+        allowed.get_or_insert(granted.clone()).retain(|name| granted.contains(&folded(name)));
+    }
     Ok(allowed)
+}
+
+/// OpenCode's `permission`: each tool, and whether it is allowed without a question or a condition.
+fn permissions(document: &Document) -> Result<Vec<(String, bool)>, BoxError> {
+    let Some(raw) = document.raw("permission")?.or(document.raw("permissions")?) else {
+        return Ok(Vec::new());
+    };
+    let yaml = format!("permission: {}\n", raw.replace("\n\t", "\n  "));
+    let parsed: Value =
+        serde_saphyr::from_str(&yaml).map_err(|_| "`permission` is not valid YAML")?;
+    let allows = |rule: &Value| match rule {
+        Value::Object(parts) => parts.values().all(|part| part == "allow"),
+        word => word == "allow",
+    };
+    let Value::Object(rules) = &parsed["permission"] else {
+        return Ok(vec![("*".into(), allows(&parsed["permission"]))]);
+    };
+    let mut all = Vec::new();
+    for (tool, rule) in rules {
+        let tools = match (&*folded(tool), rule) {
+            ("deny" | "ask", Value::Array(_)) => names(&rule.to_string(), true),
+            ("edit", _) => vec!["edit".into(), "write".into()],
+            (tool, _) => names(tool, false),
+        };
+        all.extend(tools.into_iter().map(|tool| (tool, allows(rule))));
+    }
+    Ok(all)
 }
 
 /// The names that a map such as `{ write: false }` switches off.
@@ -136,15 +168,10 @@ fn denied(document: &Document) -> Result<Vec<String>, BoxError> {
     for key in DENY_KEYS {
         denied.extend(names(document.raw(key)?.unwrap_or_default(), true));
     }
-    let rules = document.raw("permission")?.or(document.raw("permissions")?);
-    let rules = rules.unwrap_or_default().split(['\n', ',', '{']);
-    for (tool, rule) in rules.filter_map(|rule| rule.split_once(':')) {
-        match tool.trim() {
-            _ if names(rule, false) == ["allow"] => {}
-            "edit" => denied.extend(["edit", "write"].map(Into::into)),
-            tool => denied.extend(names(tool, false)),
-        }
-    }
+    let rules = permissions(document)?;
+    let is_listing = rules.iter().any(|(tool, allows)| tool != "*" && *allows);
+    let taken = rules.into_iter().filter(|(tool, allows)| !(*allows || is_listing && tool == "*"));
+    denied.extend(taken.map(|(tool, _)| tool));
     let plans = document.word("permission-mode")?.is_some_and(|it| it.eq_ignore_ascii_case("plan"));
     if document.is_on("readonly")? || plans {
         denied.extend(CHANGING_TOOLS.map(Into::into));

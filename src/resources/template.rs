@@ -40,9 +40,9 @@ impl Template {
     /// `${@:N:L}` filled in. What the arguments hold is never expanded again, and those that have no
     /// place follow the body. A backslash before a placeholder keeps it as text.
     pub fn expand(&self, typed: &str) -> String {
-        let words = split(typed);
+        let (starts, words): (Vec<_>, Vec<_>) = split(typed.trim()).into_iter().unzip();
         let mut arguments =
-            Arguments { typed: typed.trim(), placed: vec![false; words.len()], words };
+            Arguments { typed: typed.trim(), placed: vec![false; words.len()], words, starts };
         let (mut expanded, mut rest) = (String::new(), self.body.as_str());
         while let Some((before, after)) = rest.split_once('$') {
             let found = placeholder(after).filter(|_| !self.is_price(after));
@@ -71,7 +71,7 @@ impl Template {
             after[digits..].strip_prefix(['.', ',']).is_some_and(|it| it.starts_with(is_digit));
         let has_lower =
             || ["$", "${"].iter().any(|it| self.body.contains(&format!("{it}{}", number - 1)));
-        has_decimals || (number > 2 && !has_lower())
+        has_decimals || (number > 1 && !has_lower())
     }
 }
 
@@ -87,6 +87,8 @@ struct Place<'a> {
 struct Arguments<'a> {
     typed: &'a str,
     words: Vec<String>,
+    /// Where each word begins in `typed`.
+    starts: Vec<usize>,
     placed: Vec<bool>,
 }
 
@@ -103,8 +105,10 @@ impl Arguments<'_> {
     }
 
     fn unplaced(&self) -> String {
-        if !self.placed.contains(&true) {
-            return self.typed.into();
+        let first =
+            self.placed.iter().position(|is_placed| !is_placed).unwrap_or(self.placed.len());
+        if !self.placed[first..].contains(&true) {
+            return self.starts.get(first).map_or("", |&start| &self.typed[start..]).into();
         }
         let left = self.words.iter().zip(&self.placed).filter(|(_, is_placed)| !**is_placed);
         left.map(|(word, _)| word.as_str()).collect::<Vec<_>>().join(" ")
@@ -144,17 +148,20 @@ fn placeholder(text: &str) -> Option<(Place<'_>, &str)> {
 }
 
 /// Splits at white space, except inside quotes. People type prose here, so an apostrophe within a
-/// word, a quote that is never closed, a backslash and a `#` are all just text.
-fn split(mut text: &str) -> Vec<String> {
-    let mut words: Vec<String> = Vec::new();
+/// word, a quote that is never closed, a backslash and a `#` are all just text. Each word comes
+/// with the place where it begins.
+fn split(typed: &str) -> Vec<(usize, String)> {
+    let (mut text, mut words) = (typed, Vec::new());
     let mut in_word = false;
     while let Some(c) = text.chars().next() {
+        let here = typed.len() - text.len();
         text = &text[c.len_utf8()..];
         if c.is_whitespace() {
             in_word = false;
             continue;
         }
-        let mut word = if in_word { words.pop() } else { None }.unwrap_or_default();
+        let (start, mut word) =
+            if in_word { words.pop() } else { None }.unwrap_or((here, String::new()));
         let opens = c == '"' || c == '“' || (c == '\'' && !word.ends_with(char::is_alphanumeric));
         match opens.then(|| text.split_once(if c == '“' { '”' } else { c })).flatten() {
             Some((quoted, rest)) => {
@@ -163,7 +170,7 @@ fn split(mut text: &str) -> Vec<String> {
             }
             None => word.push(c),
         }
-        words.push(word);
+        words.push((start, word));
         in_word = true;
     }
     words

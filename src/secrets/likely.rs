@@ -11,26 +11,35 @@ const LONGEST_PLACEHOLDER: usize = 11;
 /// Up to this length, a "key" without a digit is a name such as that of a column.
 const LONGEST_NAME: usize = 24;
 
+/// In a name with more words after the secret one, a shorter value is a setting.
+const SHORTEST_RANDOM: usize = 16;
+/// A line of a longer secret, such as a PEM key, can be shown alone.
+const SHORTEST_LINE: usize = 32;
+
 /// A word of a secret's name ends in one of these.
 const SECRET_ENDINGS: &[&str] = &[
     "secret",
+    "secrets",
     "token",
     "password",
     "passwd",
     "passphrase",
     "apikey",
+    "accountkey",
+    "accesskey",
     "credential",
     "credentials",
     "authorization",
     "cookie",
     "signature",
 ];
+const SECRET_WORDS: &[&str] = &["pass", "pwd"];
 /// These also have other meanings.
-const WEAK_WORDS: &[&str] = &["key", "auth", "pass", "pwd", "pat", "sig"];
+const WEAK_WORDS: &[&str] = &["key", "keys", "auth", "pat", "sig"];
 /// A name that ends in one of these says something about a secret, and holds none.
 const SETTING_WORDS: &[&str] = &[
-    "dir", "endpoint", "file", "header", "helper", "host", "id", "length", "method", "mode",
-    "name", "path", "provider", "sock", "ttl", "type", "uri", "url", "user", "username", "version",
+    "arn", "dir", "domain", "endpoint", "file", "header", "helper", "host", "name", "path", "sock",
+    "user", "version",
 ];
 
 impl Secrets {
@@ -54,30 +63,33 @@ impl Secrets {
     pub(crate) fn consider(&mut self, name: &str, value: &str) {
         let value = value.trim();
         if let Some((_, rest)) = value.split_once("://") {
-            self.consider_url(rest);
+            self.consider_login(rest);
+        }
+        // A URL's query, or a connection string.
+        for (name, value) in value.split(['?', '&', ';', ' ']).filter_map(|it| it.split_once('=')) {
+            if is_secret(name, value) {
+                self.insert(value);
+            }
         }
         let value =
             ["Bearer ", "Basic "].iter().find_map(|it| value.strip_prefix(it)).unwrap_or(value);
         if is_secret(name, value) {
             self.insert(value);
+            let lines =
+                value.lines().filter(|it| it.len() >= SHORTEST_LINE && !it.starts_with("-----"));
+            lines.for_each(|line| self.insert(line));
         }
     }
 
-    /// `rest` is what follows the scheme.
-    fn consider_url(&mut self, rest: &str) {
-        let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
-        let authority = place.split('/').next().unwrap_or_default();
+    /// `rest` is what follows the scheme of a URL.
+    fn consider_login(&mut self, rest: &str) {
+        let authority = rest.split(['/', '?']).next().unwrap_or_default();
         if let Some((login, _)) = authority.rsplit_once('@') {
             match login.split_once(':') {
                 Some((_, password)) if is_secret("password", password) => self.insert(password),
                 // A token often stands in place of the user.
                 None if login.len() > LONGEST_NAME => self.insert(login),
                 _ => {}
-            }
-        }
-        for (name, value) in query.split('&').filter_map(|pair| pair.split_once('=')) {
-            if is_secret(name, value) {
-                self.insert(value);
             }
         }
     }
@@ -91,16 +103,33 @@ fn is_secret(name: &str, value: &str) -> bool {
     let name = name.to_ascii_lowercase();
     let words: Vec<_> =
         name.split(|c: char| !c.is_ascii_alphabetic()).filter(|word| !word.is_empty()).collect();
-    if words.last().is_none_or(|last| SETTING_WORDS.contains(last)) || words.contains(&"public") {
+    let Some(last) =
+        words.last().filter(|it| !SETTING_WORDS.contains(it) && !words.contains(&"public"))
+    else {
         return false;
-    }
-    let is_named = words.iter().any(|word| SECRET_ENDINGS.iter().any(|it| word.ends_with(it)))
-        || words.windows(2).any(|pair| pair == ["api", "key"]);
-    let looks_random = value.len() > LONGEST_NAME || value.bytes().any(|it| it.is_ascii_digit());
-    let may_be_named = words.iter().any(|word| WEAK_WORDS.contains(word));
-    // `PWD` and `GOOGLE_APPLICATION_CREDENTIALS` hold paths.
-    let is_path = || Path::new(value).is_absolute() && Path::new(value).exists();
-    (is_named || (may_be_named && looks_random)) && !is_path()
+    };
+    let is_strong = |word: &&str| {
+        SECRET_WORDS.contains(word) || SECRET_ENDINGS.iter().any(|it| word.ends_with(it))
+    };
+    let is_weak = |word: &&str| WEAK_WORDS.contains(word);
+    let has_digit = value.bytes().any(|byte| byte.is_ascii_digit());
+    let is_named = if is_strong(last) || words.ends_with(&["api", "key"]) {
+        true
+    } else if is_weak(last) {
+        let is_file_name = value.contains('/') && value.contains('.') && !value.contains('\n');
+        (has_digit || value.len() > LONGEST_NAME) && !is_file_name
+    } else {
+        words.iter().any(|word| is_strong(word) || is_weak(word))
+            && has_digit
+            && value.len() >= SHORTEST_RANDOM
+    };
+    is_named && !is_a_place(value)
+}
+
+/// `PWD` and `GOOGLE_APPLICATION_CREDENTIALS` hold paths. A key in base64 may begin with a `/` too.
+fn is_a_place(value: &str) -> bool {
+    ["./", "../", "~/", "http://", "https://"].iter().any(|start| value.starts_with(start))
+        || (Path::new(value).is_absolute() && Path::new(value).exists())
 }
 
 #[cfg(test)]
@@ -119,7 +148,11 @@ mod tests {
             ("AWS_SECRET_ACCESS_KEY", "/wJalrXUtnFEMI/K7MDENG", "*"),
             ("PGPASSWORD", "correcthorsebattery", "*"),
             ("AZURE_OPENAI_KEY_2", "0a1b2c3d4e5f", "*"),
-            ("AWS_BEARER_TOKEN_BEDROCK", "ABSKQmVkcm9j", "*"),
+            ("AWS_BEARER_TOKEN_BEDROCK", "ABSKQmVkcm9ja0FQSQ", "*"),
+            ("MYSQL_PWD", "CorrectHorse", "*"),
+            ("VAULT_SECRET_ID", "841771dc-11c9-bbc7-bcac-6a3945a69cd9", "*"),
+            ("STORAGE", "AccountName=a;AccountKey=Zm9vYmFy==", "AccountName=a;AccountKey=*"),
+            ("DSN", "host=db password=Sunshine1", "host=db password=*"),
             ("authorization", "Bearer abcDEFghi", "Bearer *"),
             ("DATABASE_URL", "postgres://app:s3cr3t@pw@db/app", "postgres://app:*@db/app"),
             (
@@ -139,6 +172,11 @@ mod tests {
             ("OPENAI_API_KEY", "not-needed"),
             ("MAX_TOKENS", "100000000"),
             ("TOKENIZERS_PARALLELISM", "false-for-now"),
+            ("SECRET_MANAGER_REGION", "us-east-1"),
+            ("TOKEN_EXPIRY", "86400000"),
+            ("AUTH0_AUDIENCE", "https://api.example.com/v2"),
+            ("S3_KEY", "data/2024/report.csv"),
+            ("GOOGLE_APPLICATION_CREDENTIALS", "./service-account.json"),
             ("SORT_KEY", "created_at_desc"),
             ("GIT_AUTHOR_EMAIL", "a1@example.com"),
             ("SSH_AUTH_SOCK", "/run/agent.1234"),

@@ -99,6 +99,12 @@ impl ToolContext {
         self.max_result_bytes
     }
 
+    /// The same for the calls of one reply, and for no others.
+    #[cfg(feature = "workspace")]
+    pub(crate) fn reply_id(&self) -> u64 {
+        self.progress.id
+    }
+
     /// Shows progress as an event, without waiting.
     ///
     /// If the reader falls far behind, this call's oldest unread updates are dropped. So are

@@ -11,6 +11,8 @@ use crate::sync::lock;
 
 /// The backlog is bounded for each call, so a noisy tool cannot push out another's updates.
 pub(crate) struct Progress {
+    #[cfg(feature = "workspace")]
+    pub id: u64,
     backlog: usize,
     unread: Mutex<Unread>,
     reader: AtomicWaker,
@@ -40,7 +42,13 @@ impl Unread {
 
 impl Progress {
     pub fn new(backlog: usize) -> Self {
-        Self { backlog, unread: Mutex::default(), reader: AtomicWaker::new() }
+        Self {
+            #[cfg(feature = "workspace")]
+            id: fastrand::u64(..),
+            backlog,
+            unread: Mutex::default(),
+            reader: AtomicWaker::new(),
+        }
     }
 
     pub fn send(&self, position: usize, update: ToolOutput) {

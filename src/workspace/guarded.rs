@@ -5,18 +5,20 @@ use std::path::Path;
 
 /// What is in these runs as code or counts as instructions.
 const SETTINGS_FOLDERS: [&str; 3] = [".git", ".pi", ".agents"];
-/// A `.env` file with one of these endings is meant to be shared.
-const SAMPLE_ENDINGS: [&str; 4] = ["example", "sample", "template", "dist"];
+/// A `.env` file with one of these in its name is meant to be shared.
+const SAMPLE_MARKS: [&str; 5] = ["example", "sample", "template", ".dist", ".d.ts"];
 
 /// Whether it is a file that usually holds credentials.
 pub(super) fn holds_secrets(path: &Path) -> bool {
     let Some(name) = path.file_name().and_then(OsStr::to_str) else { return false };
     let is = |other: &str| name.eq_ignore_ascii_case(other);
     let is_in = |folder: &str| path.iter().any(|part| part.eq_ignore_ascii_case(folder));
-    let is_dotenv = name.get(..5).is_some_and(|start| start.eq_ignore_ascii_case(".env."))
-        && !SAMPLE_ENDINGS.iter().any(|ending| name.ends_with(ending));
+    let starts_so = name.get(..4).is_some_and(|start| start.eq_ignore_ascii_case(".env"))
+        && !name[4..].starts_with(char::is_alphabetic);
+    let is_dotenv =
+        (starts_so || name.ends_with(".env")) && !SAMPLE_MARKS.iter().any(|it| name.contains(it));
     is_dotenv
-        || is(".env")
+        || is(".envrc")
         || is(".git-credentials")
         || is(".netrc")
         || (is("config") && is_in(".git"))

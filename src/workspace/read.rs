@@ -69,7 +69,7 @@ impl FileCall for Read {
             cx.max_result_bytes().saturating_sub(NOTE_BYTES).clamp(SMALLEST_PAGE, MAX_BYTES);
         let is_notebook = place.real.extension().is_some_and(|it| it == "ipynb");
         let (page, reach) = page(&mut text, Page { first, column, lines, bytes, is_notebook })?;
-        place.memory.seen.note(&place.real, version, (first, column), reach);
+        place.memory.seen.note_read(&place.real, version, (first, column)..reach, cx.reply_id());
         Ok(page.into())
     }
 }

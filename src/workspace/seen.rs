@@ -1,6 +1,7 @@
 //! Which files a conversation has seen, so that `write` replaces nothing else.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::SystemTime;
@@ -36,39 +37,58 @@ impl Version {
     }
 }
 
-/// For each file, the version that was seen, and how far from its start.
 #[derive(Default)]
-pub(super) struct Seen(Mutex<HashMap<PathBuf, (Version, Position)>>);
+pub(super) struct Seen(Mutex<HashMap<PathBuf, Sight>>);
+
+struct Sight {
+    version: Version,
+    /// How far from its start the file has been shown.
+    reach: Position,
+    /// The reply that asked for the last of that. The model wrote all of it without the result.
+    reply: Option<u64>,
+}
 
 impl Seen {
-    pub fn note(&self, path: &Path, version: Version, from: Position, to: Position) {
+    pub fn note_read(&self, path: &Path, version: Version, shown: Range<Position>, reply: u64) {
+        let unseen = || Sight { version, reach: START, reply: None };
         let mut files = lock(&self.0);
-        let (known, reach) = files.entry(path.to_owned()).or_insert((version, START));
-        if *known != version {
-            (*known, *reach) = (version, START);
+        let sight = files.entry(path.to_owned()).or_insert_with(unseen);
+        if sight.version != version {
+            *sight = unseen();
         }
-        if from <= *reach {
-            *reach = to.max(*reach);
+        if shown.contains(&sight.reach) {
+            (sight.reach, sight.reply) = (shown.end, Some(reply));
         }
+    }
+
+    pub fn note_write(&self, path: &Path, version: Version) {
+        lock(&self.0).insert(path.to_owned(), Sight { version, reach: END, reply: None });
     }
 
     /// An edit of a file that was seen whole leaves it so.
     pub fn note_edit(&self, path: &Path, before: Version, after: Version) {
-        if self.check(path, before).is_ok() {
-            self.note(path, after, START, END);
+        if let Some(sight) = lock(&self.0).get_mut(path)
+            && (sight.version == before && sight.reach == END)
+        {
+            sight.version = after;
         }
     }
 
-    /// Says why this version of a file may not be replaced.
-    pub fn check(&self, path: &Path, version: Version) -> Result<(), &'static str> {
-        match lock(&self.0).get(path) {
-            _ if version.length == 0 => Ok(()),
-            None => Err("it exists, and you have not read it; read it first, or use `edit`"),
-            Some((known, _)) if *known != version => {
-                Err("it has changed since you read it; read it again, or use `edit`")
+    /// Says why a call of this reply may not replace this version of a file.
+    pub fn check(&self, path: &Path, version: Version, reply: u64) -> Result<(), &'static str> {
+        Err(match lock(&self.0).get(path) {
+            _ if version.length == 0 => return Ok(()),
+            None => "it exists, and you have not read it; read it first, or use `edit`",
+            Some(sight) if sight.version != version => {
+                "it has changed since you read it; read it again, or use `edit`"
             }
-            Some((_, END)) => Ok(()),
-            Some(_) => Err("you have seen only a part of it; read the rest, or use `edit`"),
-        }
+            Some(sight) if sight.reach != END => {
+                "you have seen only a part of it; read the rest, or use `edit`"
+            }
+            Some(sight) if sight.reply == Some(reply) => {
+                "you wrote this before you saw the file; if it should still be replaced, write it again"
+            }
+            Some(_) => return Ok(()),
+        })
     }
 }

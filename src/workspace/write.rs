@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::roots::{Need, Place};
-use super::seen::{END, START, Version};
+use super::seen::Version;
 use super::target::Target;
 use super::{FileCall, check_masks};
 use crate::text::Saved;
@@ -37,7 +37,7 @@ impl FileCall for Write {
         let seen = &place.memory.seen;
         let (old, version) = match version_of(place)? {
             Some(version) => {
-                seen.check(&place.real, version)?;
+                seen.check(&place.real, version, cx.reply_id())?;
                 (place.read_whole()?.0, Some(version))
             }
             None => (Vec::new(), None),
@@ -56,8 +56,9 @@ impl FileCall for Write {
             return Err("it has just been changed by another; read it again".into());
         }
         let links = target.note_on_links();
-        seen.note(&place.real, target.replace(draft, lock, cancel)?, START, END);
-        Ok(format!("Wrote {} bytes to {}.{links}", bytes.len(), self.path).into())
+        seen.note_write(&place.real, target.replace(draft, lock, cancel)?);
+        let ends = if text.is_some() { " It keeps its CRLF line ends." } else { "" };
+        Ok(format!("Wrote {} bytes to {}.{ends}{links}", bytes.len(), self.path).into())
     }
 }
 

@@ -27,13 +27,17 @@ async fn a_tool_is_switched_off_in_any_spelling_and_the_rest_stay() {
         json!({ "excludeTools": ["x"], "disabledTools": "x, mcp__s__run" }),
         json!({ "excludeTools": ["rnu"] }),
         json!({ "allowedTools": ["other"], "includeTools": ["*"] }),
-        json!({ "tools": { "run": false } }),
+        json!({ "tools": { "run": false }, "approveTools": [] }),
+        json!({ "tools": { "include": ["other"] } }),
+        json!({ "permissions": { "deny": ["run"] } }),
         json!({ "toolExposure": { "other": "direct", "*": "hidden" } }),
         json!({ "exposure": "hidden", "toolExposure": { "o*": "deferred" } }),
     ];
     let in_file = [
         beside("tools", json!({ "s_*": false, "s_other": true, "other": false })),
-        beside("permission", json!({ "s_run": "ask" })),
+        beside("permission", json!({ "s_run": { "*": "ask" } })),
+        beside("excludeTools", json!(["run"])),
+        beside("tools", json!({ "exclude": ["s__run"] })),
         beside("permissions", json!({ "deny": ["Bash(rm:*)", "mcp__s__run"] })),
     ];
     let in_entry = in_entry.map(|fields| vec![with(&it, fields)]);
@@ -56,6 +60,9 @@ async fn a_server_is_switched_off_or_refused() {
         json!({ "mcpServers": { "s": { "disabled": "True" } } }),
         json!({ "mcpServers": {}, "projects": projects }),
         json!({ "mcpServers": {}, "mcp": { "excluded": ["s"] } }),
+        json!({ "mcpServers": {}, "permission": "deny" }),
+        json!({ "mcpServers": {}, "deniedMcpServers": [{ "serverName": "s" }] }),
+        json!({ "mcpServers": {}, "allowMCPServers": ["another"] }),
         with(&it, json!({ "excludTools": ["x"] })),
         with(&it, json!({ "disabeld": true })),
         with(&it, json!({ "enabled": "perhaps" })),

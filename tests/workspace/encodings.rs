@@ -13,6 +13,7 @@ type Save = Box<dyn Fn(&str) -> Vec<u8>>;
 fn forms() -> Vec<(&'static str, Save)> {
     let legacy = [
         (FRENCH, WINDOWS_1252),
+        ("Price: £5, naïve, 5 µm", WINDOWS_1252),
         ("Zażółć gęślą jaźń, proszę księdza.", WINDOWS_1250),
         ("Это описание файла настроек программы.", WINDOWS_1251),
         ("これは設定ファイルの説明です。", SHIFT_JIS),

@@ -43,6 +43,15 @@ async fn write_replaces_only_what_its_conversation_has_seen_whole() {
 }
 
 #[tokio::test]
+async fn a_read_in_the_same_reply_has_not_been_seen() {
+    let site = Site::with(&[("f", "precious")]);
+    let reply = Reply::call("read", json!({ "path": "f" })).and_call("write", write("f", "new"));
+    let outcome = site.agent(reply).build().unwrap().prompt("go").await.unwrap();
+    assert_has(outcome.messages[3].text(), "before you saw the file");
+    assert_eq!(site.get("f"), "precious");
+}
+
+#[tokio::test]
 async fn other_hard_links_are_mentioned() {
     let site = Site::with(&[("a", "old")]);
     fs::hard_link(site.root.join("a"), site.root.join("b")).unwrap();
@@ -73,7 +82,14 @@ async fn a_secret_is_masked_and_its_mask_is_never_written() {
 
 #[tokio::test]
 async fn secrets_and_settings_are_left_alone_unless_the_host_allows_them() {
-    let hidden = [".env", "app/.ENV.local", ".git/config", "state/mcp-tokens/a.json"];
+    let hidden = [
+        ".env",
+        "app/.ENV.local",
+        ".env-prod",
+        "prod.env",
+        ".git/config",
+        "state/mcp-tokens/a.json",
+    ];
     let mut site = Site::with(&hidden.map(|path| (path, "A=hidden")));
     site.put(".env.example", "A=sample");
     site.link("link", ".env");

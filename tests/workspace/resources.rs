@@ -158,6 +158,8 @@ fn templates_fill_in_their_arguments_once() {
         ("$@|$ARGUMENTS", "'a  b' c", "a  b c|'a  b' c"),
         ("Under $50, $1.99 or $5: $1", "a b c d e", "Under $50, $1.99 or $5: a\n\nb c d e"),
         ("awk '\\$2' \\$HOME $1", "f", "awk '$2' \\$HOME f"),
+        ("A $2 fee for $ARGUMENTS", "order-7", "A $2 fee for order-7"),
+        ("Say $1", "the '90s\nand '80s", "Say the\n\n'90s\nand '80s"),
         ("Fix: $ARGUMENTS", "if a == \"x\":\n    b", "Fix: if a == \"x\":\n    b"),
         ("${1:-x}|${2:-y z}|${@:-all}", "a", "a|y z|a"),
         ("${@:2}|${@:2:1}|${@:9}|${@:-none}", "a b c", "b c|b||a b c"),

@@ -34,7 +34,7 @@ impl Flags {
 
         let workspace = self.workspace()?.with_readable(resources.skill_folders())?;
         let own = match &self.system_prompt {
-            Some(path) if Path::new(path).is_file() => Some(crate::prompt::file(path)?),
+            Some(path) if names_a_file(path) => Some(crate::prompt::file(path)?),
             text => text.clone(),
         };
         let mut system = own.as_deref().or(resources.system_prompt()).map_or_else(
@@ -155,4 +155,9 @@ fn name_and_value(header: &str) -> Result<(&str, String), Error> {
         None => value.into(),
     };
     Ok((name.trim(), value.trim().into()))
+}
+
+fn names_a_file(text: &str) -> bool {
+    let looks_like_one = !text.contains(' ') && [".md", ".txt"].iter().any(|it| text.ends_with(it));
+    looks_like_one || Path::new(text).is_file()
 }

@@ -256,6 +256,10 @@ async fn a_definitions_restriction_never_lapses() {
         ("disallowedTools: mcp__db__drop, wr*", "read"),
         ("readonly: on", "read"),
         ("permissionMode: plan", "read"),
+        ("permission: deny", ""),
+        ("permission: {\"edit\": \"deny\"}", "read mcp"),
+        ("permission:\n  mcp:\n    '*': ask", "read write"),
+        ("permission:\n  '*': deny\n  read: allow", "read"),
         ("tools:\n  write: false", "read mcp"),
         ("tools:\n  '*': false\n  read: true", "read"),
     ] {
