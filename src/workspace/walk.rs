@@ -13,7 +13,8 @@ use super::skipped::Skipped;
 use crate::sync::lock;
 use crate::{CancellationToken, ToolError};
 
-const IGNORE_FILES: [&str; 3] = [".gitignore", ".ignore", ".git/info/exclude"];
+/// Those that a checkout can bring. What is in `.git` is the user's own.
+const IGNORE_FILES: [&str; 2] = [".gitignore", ".ignore"];
 const MAX_IGNORE_FILE_BYTES: u64 = 1 << 20;
 const NOT_OBEYED: &str =
     "No ignore file is obeyed here, since one is too large or not a regular file";
