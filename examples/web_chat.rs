@@ -20,8 +20,8 @@ use pi_agent::futures::StreamExt;
 use pi_agent::store::FileStore;
 use pi_agent::testing::{Reply, ScriptedProvider};
 use pi_agent::{
-    Agent, BoxError, Compaction, Decision, Endpoint, Error, ErrorKind, Message, Verdict, json,
-    tool_fn,
+    Agent, BoxError, Compaction, Decision, Delivery, Endpoint, Error, ErrorKind, Message, Sent,
+    Verdict, json, tool_fn,
 };
 
 #[tokio::main]
@@ -92,10 +92,10 @@ async fn command(
 ) -> Result<(), (StatusCode, String)> {
     let session = feed.session();
     let run = match command {
-        Command::Say(text) if session.is_running() => {
-            return session.steer(text).map_err(refused);
-        }
-        Command::Say(text) => session.prompt(text),
+        Command::Say(text) => match session.send(text, Delivery::Steer).await.map_err(refused)? {
+            Sent::Started(run) => run,
+            _ => return Ok(()),
+        },
         Command::Decide(approval, verdict) => session.decide(&approval, verdict),
         Command::Stop => {
             session.abort();

@@ -73,9 +73,20 @@ pub enum ErrorKind {
 /// A failure, classified once where it was seen. Cheap to clone.
 ///
 /// Its text includes every cause, so printing it is enough.
-#[derive(Clone, thiserror::Error)]
-#[error("{}", .0.message)]
+#[derive(Clone)]
 pub struct Error(Arc<Details>);
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(self.0.cause.as_deref()?)
+    }
+}
 
 #[derive(Clone, Debug)]
 struct Details {
@@ -238,8 +249,11 @@ pub(crate) struct Chain<'a>(pub &'a (dyn std::error::Error + 'static));
 impl fmt::Display for Chain<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.0)?;
-        std::iter::successors(self.0.source(), |error| error.source())
-            .try_for_each(|source| write!(f, ": {source}"))
+        match self.0.source() {
+            // Ours has its sources in its text.
+            Some(source) if !self.0.is::<Error>() => write!(f, ": {}", Chain(source)),
+            _ => Ok(()),
+        }
     }
 }
 

@@ -10,7 +10,7 @@ use tokio::sync::{oneshot, watch};
 use tokio::task::JoinHandle;
 
 use crate::message::now_ms;
-use crate::{Approval, Error, Event, Message, Run, RunError, Session, ToolCall, Update};
+use crate::{Approval, EndReason, Error, Event, Message, Run, RunError, Session, ToolCall, Update};
 
 const DEFAULT_CAPACITY: usize = 1024;
 /// How many events a subscriber takes at a time, and so can keep alive.
@@ -54,6 +54,8 @@ pub struct Snapshot {
     pub results: Vec<Message>,
     /// What a paused run is waiting for.
     pub approvals: Vec<Approval>,
+    /// The steering messages and then the follow-ups that are waiting.
+    pub queued: Vec<Message>,
 }
 
 struct Log {
@@ -115,7 +117,11 @@ impl Feed {
                 return ended;
             }
             drop(tell);
+            let mut ending = Ending { feed: &feed, is_logged: false };
+            // Moved here, so that an aborted task drops the run before it logs the end.
+            let mut run = run;
             while let Some(event) = next {
+                ending.is_logged = matches!(event, Event::AgentEnd { .. });
                 feed.log.send_modify(|log| log.push(event, &feed.session));
                 // A reply that has arrived whole would otherwise leave every subscriber behind.
                 tokio::task::coop::consume_budget().await;
@@ -147,6 +153,22 @@ impl Feed {
             },
         );
         Box::pin(batches.flatten())
+    }
+}
+
+/// Logs the end of a run whose task was aborted.
+struct Ending<'a> {
+    feed: &'a Feed,
+    is_logged: bool,
+}
+
+impl Drop for Ending<'_> {
+    fn drop(&mut self) {
+        if !self.is_logged {
+            let (reason, error) = (EndReason::Aborted, Some(Error::aborted()));
+            let end = Event::AgentEnd { messages: Vec::new(), reason, error };
+            self.feed.log.send_modify(|log| log.push(end, &self.feed.session));
+        }
     }
 }
 
@@ -213,9 +235,11 @@ impl Log {
         let (Some(seen), Some(start)) =
             (seen, behind.and_then(|it| self.events.len().checked_sub(it)))
         else {
-            let snapshot = session
+            let mut snapshot = session
                 .filter(|_| !self.state.is_running)
                 .map_or_else(|| self.state.clone(), Snapshot::of);
+            let queued = session.map(Session::queued).unwrap_or_default();
+            snapshot.queued = [queued.steering, queued.follow_up].concat();
             return vec![(self.last, Seen::Snapshot(Arc::new(snapshot)))];
         };
         (seen + 1..).zip(self.events.range(start..).take(BATCH).cloned().map(Seen::Event)).collect()

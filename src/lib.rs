@@ -67,8 +67,8 @@ pub mod transport;
 pub mod workspace;
 
 pub use agent::{
-    Agent, AgentBuilder, Decision, Hook, HookResult, Input, Next, Notifier, Outcome, Prompt,
-    QueueMode, Queued, Run, RunError, RunSetup, Session, Summary, Turn,
+    Agent, AgentBuilder, Decision, Delivery, Hook, HookResult, Input, Next, Notifier, Outcome,
+    Prompt, QueueMode, Queued, Run, RunError, RunSetup, Sent, Session, Status, Summary, Turn,
 };
 pub use compaction::{Compacted, Compaction};
 pub use error::{BoxError, Error, ErrorKind};

@@ -1,7 +1,8 @@
 //! The state of a run in progress. Whenever it is dropped, it leaves the session valid and free.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
 
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -10,22 +11,27 @@ use tracing::Span;
 use super::batch::Batch;
 use super::builder::{Config, Registered};
 use super::hook::guarded;
+use super::inbox::Waiting;
 use super::intake::Start;
 use super::journal::Journal;
 use super::ledger::Step;
 use super::overlong::PAGER;
-use super::queues::Lane;
 use super::recovery::Recovery;
 use super::run::Outbox;
+use super::status::Progress;
 use super::watchdog::Watchdog;
 use super::{Agent, HookResult, Next, Outcome, RunError, Session, Turn, telemetry};
 use crate::error::{Error, ErrorKind};
-use crate::event::Event;
+use crate::event::{EndReason, Event};
+use crate::executor::supervise;
 use crate::message::{BYTES_PER_TOKEN, Content, Message, StopReason};
 use crate::provider::{Assembler, Model};
 use crate::secrets::Secrets;
 use crate::sync::lock;
 use crate::tool::{Context, Emitter, ToolSpec};
+
+/// How long a write may go on after an abort, beyond the grace period.
+const STORE_GRACE: Duration = Duration::from_secs(3);
 
 /// What the loop shares with the tasks of its calls.
 pub(super) struct Scope {
@@ -39,6 +45,7 @@ pub(super) struct Scope {
     /// The tools of the last request, if a hook changed them.
     pub offered: Mutex<Option<Arc<[ToolSpec]>>>,
     store_failure: OnceLock<Error>,
+    store_hangs: AtomicBool,
     abort_seen: OnceLock<Instant>,
 }
 
@@ -105,13 +112,32 @@ impl Scope {
         method: &str,
         call: impl Future<Output = HookResult<T>>,
     ) -> Result<T, Error> {
-        // All hooks share one grace period, however many of them hang.
-        let left = || {
-            self.config()
-                .abort_grace
-                .saturating_sub(self.abort_seen.get_or_init(Instant::now).elapsed())
+        guarded(method, call, &self.cx, || self.grace_left()).await
+    }
+
+    /// All hooks share one grace period, however many of them hang.
+    pub fn grace_left(&self) -> Duration {
+        self.config()
+            .abort_grace
+            .saturating_sub(self.abort_seen.get_or_init(Instant::now).elapsed())
+    }
+
+    /// Gives up on a store that outlasts an abort. A write that is under way goes on by itself.
+    pub async fn wait_for_store(
+        &self,
+        work: impl Future<Output = Result<(), Error>>,
+    ) -> Result<(), Error> {
+        if self.journal.is_none() {
+            return work.await;
+        }
+        let grace = || match self.store_hangs.load(Relaxed) {
+            true => Duration::ZERO,
+            false => self.config().abort_grace.saturating_add(STORE_GRACE),
         };
-        guarded(method, call, &self.cx, left).await
+        supervise(work, self.abort(), grace).await.unwrap_or_else(|why| {
+            self.store_hangs.store(true, Relaxed);
+            Err(Error::new(ErrorKind::Store, format!("the store did not answer, and {why}")))
+        })
     }
 }
 
@@ -124,8 +150,8 @@ pub(super) struct Driver {
     pub added: Vec<Message>,
     /// How many of those have had their events.
     pub announced: usize,
-    /// Messages taken from a queue that the input hooks have not passed yet.
-    pub borrowed: Option<(Lane, Vec<Message>)>,
+    /// Messages taken from the inbox that are not in the transcript yet.
+    pub borrowed: Vec<Waiting>,
     /// The reply that is streaming.
     pub reply: Option<Assembler>,
     pub batch: Option<Batch>,
@@ -147,18 +173,16 @@ impl Driver {
         let cx = Context::default();
         cx.insert(session.clone());
         let outbox = Arc::<Outbox>::default();
-        if !agent.0.hooks.is_empty() {
-            let outbox = outbox.clone();
-            cx.insert(Emitter(Arc::new(move |event| outbox.push(event))));
-        }
+        let for_emitter = outbox.clone();
+        cx.insert(Emitter(Arc::new(move |event| for_emitter.push_from_outside(event))));
         let span = telemetry::run_span(session);
         let mut state = session.idle_state()?;
         // With a store, only what the claim finds can tell whether there is anything to do.
-        let is_deferred = session.journal().is_some() && !matches!(start, Start::Prompt(_));
-        let borrowed = if is_deferred { None } else { start.begin(&mut state)? };
+        let is_deferred = session.journal().is_some() && !start.has_prompt();
+        let borrowed = if is_deferred { Vec::new() } else { start.begin(&mut state)? };
         state.notices.run_begins();
         state.history.overhead = None;
-        state.abort = Some(cx.cancellation().clone());
+        state.phase.begin(&cx);
         session.0.lifecycle.set_running(true);
         let (journal, abort_seen) = (session.journal().cloned(), OnceLock::new());
         Ok(Self {
@@ -170,6 +194,7 @@ impl Driver {
                 max_result_bytes: agent.0.max_result_bytes.into(),
                 offered: Mutex::default(),
                 store_failure: OnceLock::new(),
+                store_hangs: false.into(),
                 abort_seen,
             }),
             session: session.clone(),
@@ -200,12 +225,16 @@ impl Driver {
             Ok(()) => self.turns(start).await,
             Err(refusal) => Err(refusal),
         };
-        self.give_back();
+        let has_failed = end.as_ref().is_err_and(|it| it.kind() != ErrorKind::Aborted);
+        self.stop_taking_messages(has_failed);
+        if matches!(end, Ok(EndReason::Stopped)) {
+            self.session.state().history.note_stop(self.scope.journal.as_deref());
+        }
         self.session.0.lifecycle.set_running(false);
         let wound_up = match self.session.journal() {
-            _ if self.session.0.one_shot => self.session.end().await,
+            _ if self.session.0.one_shot => self.scope.wait_for_store(self.session.end()).await,
             Some(_) if end.as_ref().is_err_and(|it| it.kind() == ErrorKind::Busy) => Ok(()),
-            Some(journal) => journal.flush(false).await,
+            Some(journal) => self.scope.wait_for_store(journal.flush(false)).await,
             None => Ok(()),
         };
         end = end.and_then(|reason| wound_up.map(|()| reason));
@@ -226,7 +255,9 @@ impl Driver {
                 (failed.outcome.reason, Err(failed))
             }
         };
-        self.emit(Event::AgentEnd { messages, reason }).await;
+        let error = result.as_ref().err().map(|failed| failed.error.clone());
+        self.session.change(|state| state.phase.advance(Progress::Ended));
+        self.emit(Event::AgentEnd { messages, reason, error }).await;
         result
     }
 
@@ -253,7 +284,8 @@ impl Driver {
 
     pub async fn store(&mut self) {
         if self.scope.journal.is_some() {
-            let stored = self.session.flush().await.inspect_err(|error| self.scope.fail(error));
+            let stored = self.scope.wait_for_store(self.session.flush()).await;
+            let stored = stored.inspect_err(|error| self.scope.fail(error));
             self.is_stored =
                 stored.is_ok() && !self.scope.journal.as_ref().is_some_and(|it| it.is_behind());
             self.failure = self.scope.store_failure.get().cloned().or(self.failure.take());
@@ -340,7 +372,7 @@ impl Driver {
     }
 
     async fn ask_hooks_about(&mut self, turn: &Turn<'_>) -> Next {
-        let (scope, mut next) = (&self.scope, Next::AsUsual);
+        let (scope, mut next, mut retries) = (&self.scope, Next::AsUsual, false);
         for hook in &scope.config().hooks {
             next = match (next, scope.guard("finish_turn", hook.finish_turn(turn, &scope.cx)).await)
             {
@@ -349,6 +381,11 @@ impl Driver {
                     Next::End
                 }
                 (Next::End, _) | (_, Ok(Next::End)) => Next::End,
+                (Next::Retry, Ok(Next::Continue(more)))
+                | (Next::Continue(more), Ok(Next::Retry)) => {
+                    retries = true;
+                    Next::Continue(more)
+                }
                 (Next::Retry, _) | (_, Ok(Next::Retry)) => Next::Retry,
                 (Next::Continue(these), Ok(Next::Continue(those))) => {
                     Next::Continue([these, those].concat())
@@ -356,19 +393,38 @@ impl Driver {
                 (Next::AsUsual, Ok(next)) | (next, Ok(Next::AsUsual)) => next,
             };
         }
-        next
+        match next {
+            Next::Continue(more) if retries => {
+                self.record(more);
+                Next::Retry
+            }
+            next => next,
+        }
     }
 
     pub fn give_back(&mut self) {
-        if let Some((lane, messages)) = self.borrowed.take() {
-            self.session.state().queues.put_back(lane, messages);
+        if !self.borrowed.is_empty() {
+            self.session.state().inbox.put_back(std::mem::take(&mut self.borrowed));
+        }
+    }
+
+    /// What is still queued is left over for the next run. After a failure it follows that run's prompt,
+    /// as in Pi.
+    fn stop_taking_messages(&mut self, has_failed: bool) {
+        self.give_back();
+        let mut state = self.session.state();
+        state.phase.advance(Progress::Ending);
+        if !has_failed {
+            state.inbox.run_ends();
         }
     }
 }
 
 impl Drop for Driver {
     fn drop(&mut self) {
-        self.give_back();
+        if !self.ended {
+            self.stop_taking_messages(false);
+        }
         if let Some(reply) = self.reply.take() {
             self.close_reply(reply, Err(Error::aborted()), None);
         }
@@ -383,6 +439,6 @@ impl Drop for Driver {
             self.session.0.lifecycle.flush_in_background();
             telemetry::record_run(&self.scope.span, &self.added, Some(&Error::aborted()));
         }
-        self.session.release();
+        self.session.release(&self.scope.cx);
     }
 }

@@ -27,6 +27,8 @@ pub(super) struct History {
     /// The latest prompt and the steering since, if a run of this process took them.
     prompt: Vec<Message>,
     pub cuts: Cuts,
+    /// Whether a tool or a hook has ended a run since the last message.
+    pub was_stopped: bool,
 }
 
 /// What stands for the older part of a transcript. See [`Session::summarize`].
@@ -42,10 +44,20 @@ pub struct Summary {
 
 impl History {
     pub fn replayed(replayed: Replayed) -> Self {
-        let Replayed { messages, ids, compacted, usage, customs, .. } = replayed;
+        let Replayed { messages, ids, compacted, usage, customs, was_stopped, .. } = replayed;
+        let was_stopped = was_stopped || super::ledger::tools_ended_the_run(&messages, &customs);
         let open = OpenBatch::find(&messages, customs);
         let cuts = Cuts::of(&messages);
-        Self { messages: Arc::new(messages), ids, open, compacted, usage, cuts, ..Self::default() }
+        Self {
+            messages: Arc::new(messages),
+            ids,
+            open,
+            compacted,
+            usage,
+            cuts,
+            was_stopped,
+            ..Self::default()
+        }
     }
 
     /// A copy to try changes on.
@@ -57,8 +69,17 @@ impl History {
         Arc::make_mut(&mut self.messages).extend_from_slice(messages);
         self.usage = messages.iter().fold(self.usage, |sum, message| sum + message.usage());
         self.cuts.add(messages);
+        self.was_stopped &= !messages.iter().any(Message::is_spoken);
         if let Some(journal) = journal {
             self.ids.extend(messages.iter().map(|message| journal.message(message)));
+        }
+    }
+
+    pub fn note_stop(&mut self, journal: Option<&Journal>) {
+        self.was_stopped = true;
+        if let Some(journal) = journal {
+            let end = crate::store::replay::END;
+            journal.note("custom", json!({ "customType": end, "data": { "reason": "stopped" } }));
         }
     }
 

@@ -230,3 +230,25 @@ pub(super) async fn guarded<T>(
         Err(error) => Err(Error::new(ErrorKind::Hook, format!("the {method} hook {error}"))),
     }
 }
+
+/// Asks the hooks about a call that the loop has not seen, and gives the arguments that they allow.
+/// Such a call cannot wait for an approval. An `Err` is the call's result.
+pub(crate) async fn allowed_arguments(
+    hooks: &[Arc<dyn Hook>],
+    call: &ToolCall,
+    cx: &Context,
+) -> Result<Value, ToolOutput> {
+    let mut arguments = call.arguments.clone();
+    for hook in hooks {
+        match hook.before_tool_call(call, &arguments, cx).await {
+            Ok(Decision::Allow) => {}
+            Ok(Decision::Rewrite(new)) => arguments = new,
+            Ok(Decision::Answer(output)) => return Err(output),
+            Ok(Decision::Ask(_)) => return Err(ToolOutput::error("It needs an approval.")),
+            Err(error) => {
+                return Err(ToolOutput::error(format!("It could not be checked: {error}")));
+            }
+        }
+    }
+    Ok(arguments)
+}

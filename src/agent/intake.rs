@@ -1,14 +1,18 @@
 //! How prompts and queued messages get into the transcript.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::batch::Batch;
 use super::driver::Driver;
-use super::queues::Lane;
+use super::hook::guarded;
+use super::inbox::{Lane, Waiting};
 use super::session::State;
-use super::{Input, RunSetup, Verdict};
+use super::status::Progress;
+use super::{Hook, Input, RunSetup, Status, Verdict};
 use crate::error::{Error, ErrorKind};
-use crate::message::{Content, CustomMessage, Message, UserMessage};
+use crate::message::{Content, Message, UserMessage};
+use crate::tool::Context;
 
 /// The messages that open a run. A string, a message, a list of messages and a list of
 /// [`Content`] all convert into it.
@@ -35,8 +39,11 @@ impl From<Vec<Content>> for Prompt {
 
 pub(super) enum Start {
     Prompt(Prompt),
+    /// A prompt that the `input` hooks have passed already.
+    Vetted(Prompt),
     Resume,
     Retry,
+    Finish,
     /// An approval's id, and the verdict.
     Decide(String, Verdict),
 }
@@ -52,18 +59,27 @@ pub(super) enum Opening {
 }
 
 impl Start {
-    /// Refuses a run that has nothing to answer, and takes a prompt from the queues if it needs one.
-    pub fn begin(&self, state: &mut State) -> Result<Option<(Lane, Vec<Message>)>, Error> {
-        let last = last_spoken(state);
+    pub fn has_prompt(&self) -> bool {
+        matches!(self, Self::Prompt(_) | Self::Vetted(_))
+    }
+
+    /// Refuses a run that has nothing to answer, and takes a prompt from the inbox if it needs one.
+    pub fn begin(&self, state: &mut State) -> Result<Vec<Waiting>, Error> {
+        let last = state.history.last_spoken();
         let reply = last
             .and_then(Message::as_assistant)
             .filter(|reply| reply.failed() || !reply.is_paused());
-        let queued = state.queues.first_waiting(Lane::ALL).is_some();
+        let queued = state.inbox.first_waiting(Lane::ALL).is_some();
         let problem = match self {
             Self::Prompt(Prompt(messages)) if messages.is_empty() => "the prompt has no messages",
-            Self::Resume if state.history.open.is_some() => return Ok(None),
+            Self::Finish if !matches!(state.history.status(), Status::Idle(_)) => {
+                return Ok(Vec::new());
+            }
+            Self::Finish if queued => return Ok(state.inbox.take(Lane::ALL)),
+            Self::Finish => "nothing is left to finish; give a prompt",
+            Self::Resume if state.history.open.is_some() => return Ok(Vec::new()),
             Self::Resume
-                if last.is_none() && state.queues.first_waiting(&[Lane::Notice]).is_none() =>
+                if last.is_none() && state.inbox.first_waiting(&[Lane::Notice]).is_none() =>
             {
                 "the transcript is empty"
             }
@@ -74,46 +90,53 @@ impl Start {
                 "the transcript does not end with a failed reply"
             }
             Self::Resume if reply.is_some() || last.is_none() => {
-                return Ok(state.queues.take(Lane::ALL));
+                return Ok(state.inbox.take(Lane::ALL));
             }
-            _ => return Ok(None),
+            _ => return Ok(Vec::new()),
         };
         Err(Error::new(ErrorKind::NothingToResume, problem))
     }
 }
 
-/// The last message that is more than the application's note to itself.
-fn last_spoken(state: &State) -> Option<&Message> {
-    let silent = |custom: &CustomMessage| custom.content.is_empty();
-    state.history.messages.iter().rfind(|message| match message {
-        Message::Custom(custom) => !silent(custom),
-        Message::Other(_) => !message.text().is_empty(),
-        _ => true,
-    })
+/// The message as the `input` hooks leave it, unless one consumes it.
+pub(crate) async fn vet(
+    mut message: Message,
+    hooks: &[Arc<dyn Hook>],
+    cx: &Context,
+    grace: impl Fn() -> Duration,
+) -> Result<Option<Message>, Error> {
+    for hook in hooks {
+        if let Message::User(user) = &mut message
+            && guarded("input", hook.input(Arc::make_mut(user), cx), cx, &grace).await?
+                == Input::Consume
+        {
+            return Ok(None);
+        }
+    }
+    Ok(Some(message))
 }
 
-/// A value of a run whose prompt the `input` hooks have passed already. It holds the session's id,
-/// because a child's run gets its parent's values.
-#[derive(Clone)]
-pub(crate) struct Vetted(pub String);
+impl super::Session {
+    /// Like [`prompt`](Self::prompt), for a prompt that has been through [`vet`].
+    #[cfg(feature = "temporal")]
+    pub(crate) fn prompt_vetted(&self, messages: Vec<Message>) -> super::Run {
+        super::Run::start(self, self.agent(), Start::Vetted(Prompt(messages)))
+    }
+}
 
 impl Driver {
-    fn is_vetted(&self) -> bool {
-        self.scope.cx.get().is_some_and(|Vetted(id)| id == self.session.id())
-    }
-
     /// Claims the stored conversation, and finds out whether this run has anything to do in it.
     pub(super) async fn accept(&mut self, start: &Start) -> Result<(), Error> {
-        self.session.0.lifecycle.flush(true).await?;
+        self.scope.wait_for_store(self.session.0.lifecycle.flush(true)).await?;
         if let Some(journal) = self.session.journal() {
             if journal.is_behind() {
-                Box::pin(self.session.reload(true)).await?;
+                self.scope.wait_for_store(Box::pin(self.session.reload(true))).await?;
             }
             self.borrowed = start.begin(&mut self.session.state())?;
         }
         if let Start::Decide(id, verdict) = start {
             self.session.note_verdict(id, verdict.clone())?;
-            self.session.flush().await?;
+            self.scope.wait_for_store(self.session.flush()).await?;
         }
         Ok(())
     }
@@ -121,23 +144,24 @@ impl Driver {
     /// Takes the run's first messages through the hooks that come before a run, and records them.
     pub(super) async fn open(&mut self, start: Start) -> Result<Opening, Error> {
         self.session.0.lifecycle.start(&self.scope.cx).await?;
-        let goes_on = !matches!(start, Start::Prompt(_));
+        let goes_on = !start.has_prompt();
+        let is_vetted = matches!(start, Start::Vetted(_));
         let (messages, opening) = match start {
-            Start::Prompt(Prompt(messages)) if self.is_vetted() => (Some(messages), Opening::Plain),
-            Start::Prompt(Prompt(messages)) => (Some(self.vet(messages).await?), Opening::Plain),
-            Start::Resume if self.borrowed.is_some() => {
+            Start::Prompt(Prompt(own)) | Start::Vetted(Prompt(own)) => {
+                (Some(self.after_left_overs(own, is_vetted).await?), Opening::Plain)
+            }
+            _ if !self.borrowed.is_empty() => {
                 let messages = self.borrow(Lane::ALL).await?;
-                let steered = matches!(self.borrowed, Some((Lane::Redirect | Lane::Steering, _)));
+                let steered = matches!(self.borrowed_lane(), Some(Lane::Redirect | Lane::Steering));
                 (Some(messages), if steered { Opening::FromQueue } else { Opening::Plain })
             }
-            Start::Resume | Start::Retry | Start::Decide(..) => (None, Opening::Plain),
+            _ => (None, Opening::Plain),
         };
         if messages.as_ref().is_some_and(Vec::is_empty) {
             return Ok(Opening::Consumed);
         }
         let mut messages = messages.unwrap_or_default();
-        let lane = self.borrowed.as_ref().map(|(lane, _)| *lane);
-        let is_prompt = !messages.is_empty() && !matches!(lane, Some(Lane::Notice));
+        let is_prompt = !messages.is_empty() && self.borrowed_lane() != Some(Lane::Notice);
         let scope = &self.scope;
         if !scope.config().hooks.is_empty() {
             // From here on, a summary may replace the prompt before this one.
@@ -156,7 +180,6 @@ impl Driver {
         if is_prompt {
             self.session.state().history.begin_prompt(&messages);
         }
-        self.borrowed = None;
         let open = self.session.state().history.open.take();
         match open {
             Some(open) if open.is_ours && goes_on => {
@@ -168,7 +191,23 @@ impl Driver {
             None => {}
         }
         self.record(messages);
+        self.keep_borrowed();
         Ok(opening)
+    }
+
+    /// What an earlier run left queued was said first, so it goes before the prompt.
+    async fn after_left_overs(
+        &mut self,
+        prompt: Vec<Message>,
+        is_vetted: bool,
+    ) -> Result<Vec<Message>, Error> {
+        let prompt =
+            self.vet(prompt.into_iter().map(|message| (message, is_vetted)).collect()).await?;
+        if prompt.is_empty() {
+            return Ok(prompt);
+        }
+        self.borrowed = self.session.state().inbox.take_left_over();
+        Ok([self.vet_borrowed().await?, prompt].concat())
     }
 
     /// Records one turn's share of the first of `lanes` that has any, and says whether there was one.
@@ -181,7 +220,7 @@ impl Driver {
         match self.interruption().map_or(borrowed, Err) {
             Ok(messages) => {
                 let any = !messages.is_empty();
-                if let Some((lane, _)) = self.borrowed.take() {
+                if let Some(lane) = self.borrowed_lane() {
                     self.watchdog.reset();
                     let history = &mut self.session.state().history;
                     match lane {
@@ -191,6 +230,7 @@ impl Driver {
                     }
                 }
                 self.record(messages);
+                self.keep_borrowed();
                 any
             }
             Err(error) => {
@@ -202,35 +242,55 @@ impl Driver {
     }
 
     pub(super) fn has_queued(&self) -> bool {
-        self.session.state().queues.first_waiting(Lane::ALL).is_some()
+        self.session.state().inbox.first_waiting(Lane::ALL).is_some()
     }
 
-    /// Takes from the queues until the hooks keep something.
+    /// Takes in no more messages, unless one has come that this run can still answer.
+    pub(super) fn close_inbox(&self) -> bool {
+        let is_interrupted = self.interruption().is_some();
+        let mut state = self.session.state();
+        let closes = is_interrupted || state.inbox.first_waiting(Lane::ALL).is_none();
+        if closes {
+            state.phase.advance(Progress::Ending);
+        }
+        closes
+    }
+
+    /// Takes from the inbox until the hooks keep something.
     async fn borrow(&mut self, lanes: &[Lane]) -> Result<Vec<Message>, Error> {
         loop {
-            self.borrowed =
-                self.borrowed.take().or_else(|| self.session.state().queues.take(lanes));
-            let Some((_, taken)) = self.borrowed.clone() else { return Ok(Vec::new()) };
-            let kept = self.vet(taken).await?;
-            if !kept.is_empty() {
+            if self.borrowed.is_empty() {
+                self.borrowed = self.session.state().inbox.take(lanes);
+            }
+            let kept = self.vet_borrowed().await?;
+            if !kept.is_empty() || self.borrowed.is_empty() {
                 return Ok(kept);
             }
-            self.borrowed = None;
+            self.keep_borrowed();
         }
     }
 
-    async fn vet(&mut self, messages: Vec<Message>) -> Result<Vec<Message>, Error> {
+    fn borrowed_lane(&self) -> Option<Lane> {
+        self.borrowed.first().map(|it| it.lane)
+    }
+
+    /// Call it after they are recorded, so that a crash in between loses none.
+    fn keep_borrowed(&mut self) {
+        if !self.borrowed.is_empty() {
+            self.session.state().inbox.forget(&std::mem::take(&mut self.borrowed));
+        }
+    }
+
+    async fn vet_borrowed(&mut self) -> Result<Vec<Message>, Error> {
+        self.vet(self.borrowed.iter().map(|it| (it.message.clone(), it.is_vetted)).collect()).await
+    }
+
+    /// Each message comes with whether it has been vetted already.
+    async fn vet(&mut self, messages: Vec<(Message, bool)>) -> Result<Vec<Message>, Error> {
         let (scope, mut kept) = (&self.scope, Vec::with_capacity(messages.len()));
-        'messages: for mut message in messages {
-            for hook in &scope.config().hooks {
-                if let Message::User(user) = &mut message {
-                    let asked = hook.input(Arc::make_mut(user), &scope.cx);
-                    if scope.guard("input", asked).await? == Input::Consume {
-                        continue 'messages;
-                    }
-                }
-            }
-            kept.push(message);
+        for (message, is_vetted) in messages {
+            let hooks = if is_vetted { &[][..] } else { &scope.config().hooks };
+            kept.extend(vet(message, hooks, &scope.cx, || scope.grace_left()).await?);
         }
         Ok(kept)
     }

@@ -36,6 +36,8 @@ struct Log {
     /// Pi's ids are short enough to collide in a long conversation.
     loaded: Vec<u32>,
     used: HashSet<u32>,
+    /// Why the last write failed, if it did. That gave up the claim.
+    failure: Option<String>,
 }
 
 /// A log's `known` and `found` at some moment.
@@ -128,6 +130,11 @@ impl Journal {
         log.known != log.found
     }
 
+    /// Whether this session keeps other writers out between its own writes.
+    pub fn keeps_claim(&self) -> bool {
+        self.is_running.load(Relaxed) || self.is_held.load(Relaxed)
+    }
+
     pub fn is_saved(&self) -> bool {
         lock(&self.log).unsaved.is_empty()
     }
@@ -143,8 +150,8 @@ impl Journal {
         let written = tokio::spawn(async move {
             let mut claim = this.claim.lock().await;
             let written = this.write(&mut claim, wanted).await;
-            let is_kept =
-                written.is_ok() && (this.is_running.load(Relaxed) || this.is_held.load(Relaxed));
+            lock(&this.log).failure = written.as_ref().err().map(ToString::to_string);
+            let is_kept = written.is_ok() && this.keeps_claim();
             if let Some(mut writer) = claim.take_if(|_| !is_kept) {
                 writer.release().await;
             }
@@ -166,7 +173,9 @@ impl Journal {
         self.step(Step::Start { call });
         self.flush(true).await?;
         if self.is_behind() || is_in_doubt().await {
-            Err(self.failure("keep", "another writer may have taken it".into()))
+            let why = lock(&self.log).failure.clone();
+            Err(self
+                .failure("keep", why.unwrap_or("another writer may have taken it".into()).into()))
         } else {
             Ok(())
         }

@@ -10,9 +10,9 @@ use super::approval::Ask;
 use super::call::Answer;
 use super::{Approval, Verdict};
 use crate::message::{AssistantMessage, Message, ToolResultMessage};
+use crate::store::replay::STEP;
 use crate::tool::ToolOutput;
 
-const CUSTOM_TYPE: &str = "pi-agent";
 const VERSION: u64 = 1;
 const OVERTAKEN: &str = "Not run: the conversation went on before the call had its approval.";
 
@@ -47,10 +47,21 @@ impl Step {
     pub fn fields(self) -> Value {
         let mut data = json!(self);
         data["version"] = json!(VERSION);
-        let mut fields = json!({ "customType": CUSTOM_TYPE });
+        let mut fields = json!({ "customType": STEP });
         fields["data"] = data;
         fields
     }
+}
+
+/// Whether the transcript ends with results that all asked to end the run. That is stored with them, so
+/// it holds even if the process died before the run had ended.
+pub(super) fn tools_ended_the_run(messages: &[Message], customs: &[Value]) -> bool {
+    let mut spoken = messages.iter().rev().filter(|it| it.is_spoken()).peekable();
+    let results = std::iter::from_fn(|| spoken.next_if(|it| it.as_tool_result().is_some())).count();
+    let calls = spoken.next().and_then(Message::as_assistant).map(|it| it.tool_calls().count());
+    let ending =
+        customs.iter().filter(|it| it["customType"] == STEP && it["data"]["terminate"] == true);
+    results > 0 && calls == Some(results) && ending.count() == results
 }
 
 /// A reply at the end of the transcript whose calls do not all have their results there.
@@ -72,19 +83,19 @@ pub(super) struct OpenCall {
 
 impl OpenBatch {
     pub fn find(messages: &[Message], customs: Vec<Value>) -> Option<Self> {
-        let results = messages.iter().rev().take_while(|it| it.as_tool_result().is_some()).count();
-        let (earlier, recorded) = messages.split_at(messages.len() - results);
-        let reply = earlier
-            .last()?
-            .as_assistant()
-            .filter(|it| !it.failed() && it.tool_calls().count() > results)?;
+        let mut spoken = messages.iter().rev().filter(|it| it.is_spoken());
+        let mut recorded: Vec<_> =
+            spoken.clone().map_while(Message::as_tool_result).cloned().collect();
+        recorded.reverse();
+        let reply = spoken.nth(recorded.len())?.as_assistant();
+        let reply = reply.filter(|it| !it.failed() && it.tool_calls().count() > recorded.len())?;
         let mut batch = Self {
             reply: reply.clone(),
-            recorded: recorded.iter().filter_map(Message::as_tool_result).cloned().collect(),
+            recorded,
             is_ours: false,
             calls: reply.tool_calls().map(|_| OpenCall::default()).collect(),
         };
-        for entry in customs.iter().filter(|entry| entry["customType"] == CUSTOM_TYPE) {
+        for entry in customs.iter().filter(|entry| entry["customType"] == STEP) {
             let step = Step::deserialize(&entry["data"])
                 .ok()
                 .filter(|_| entry["data"]["version"] == VERSION);

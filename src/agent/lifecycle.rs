@@ -1,7 +1,7 @@
 //! What a session owes the outside world: its entries to the store, and its start and end to the
 //! hooks. These debts outlive a dropped run and a dropped session.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use futures::FutureExt;
@@ -21,13 +21,14 @@ pub(super) struct Lifecycle {
     pub journal: Option<Arc<Journal>>,
     /// Ends when the tasks of a dropped run have.
     winding_down: Mutex<Option<Shared<BoxFuture<'static, ()>>>>,
-    started: AtomicBool,
+    /// How many hooks have had their `session_start`.
+    started: AtomicUsize,
 }
 
 impl Lifecycle {
     pub fn new(agent: Agent, id: Arc<str>) -> Arc<Self> {
         let journal = agent.0.store.clone().map(|store| Journal::new(store, id.clone()));
-        Arc::new(Self { agent, id, journal, winding_down: Mutex::default(), started: false.into() })
+        Arc::new(Self { agent, id, journal, winding_down: Mutex::default(), started: 0.into() })
     }
 
     /// Makes the next flush wait for `tasks`.
@@ -55,14 +56,10 @@ impl Lifecycle {
 
     pub async fn start(&self, cx: &Context) -> Result<(), Error> {
         let config = &self.agent.0;
-        if !self.started.load(Relaxed) {
-            for hook in &config.hooks {
-                guarded("session_start", hook.session_start(&self.id, cx), cx, || {
-                    config.abort_grace
-                })
+        for hook in &config.hooks[self.started.load(Relaxed)..] {
+            guarded("session_start", hook.session_start(&self.id, cx), cx, || config.abort_grace)
                 .await?;
-            }
-            self.started.store(!config.hooks.is_empty(), Relaxed);
+            self.started.fetch_add(1, Relaxed);
         }
         Ok(())
     }
@@ -70,13 +67,12 @@ impl Lifecycle {
     pub async fn end(&self) -> Result<(), Error> {
         self.journal.iter().for_each(|journal| journal.is_held.store(false, Relaxed));
         let mut result = self.flush(false).await;
-        if self.started.swap(false, Relaxed) {
-            let (config, cx) = (&self.agent.0, Context::default());
-            for hook in &config.hooks {
-                let ended =
-                    guarded("session_end", hook.session_end(&self.id), &cx, || config.abort_grace);
-                result = result.and(ended.await);
-            }
+        let config = &self.agent.0;
+        for hook in &config.hooks[..self.started.swap(0, Relaxed)] {
+            let cx = Context::default();
+            let ended =
+                guarded("session_end", hook.session_end(&self.id), &cx, || config.abort_grace);
+            result = result.and(ended.await);
         }
         result
     }
@@ -90,7 +86,7 @@ impl Lifecycle {
 
     pub fn end_in_background(self: &Arc<Self>) {
         let owes = |journal: &Arc<Journal>| !journal.is_saved() || journal.is_held.load(Relaxed);
-        if self.started.load(Relaxed) || self.journal.as_ref().is_some_and(owes) {
+        if self.started.load(Relaxed) > 0 || self.journal.as_ref().is_some_and(owes) {
             let this = self.clone();
             in_background(async move { this.end().await });
         }

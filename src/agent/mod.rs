@@ -10,6 +10,7 @@ mod call;
 mod driver;
 mod history;
 mod hook;
+mod inbox;
 mod intake;
 mod journal;
 mod ledger;
@@ -19,10 +20,11 @@ mod open;
 mod outcome;
 mod overlong;
 mod preflight;
-mod queues;
 mod recovery;
 mod reply;
 mod run;
+mod send;
+mod status;
 mod stored;
 mod telemetry;
 mod turns;
@@ -43,15 +45,18 @@ use crate::tool::{Tool, ToolSpec};
 pub use builder::AgentBuilder;
 use builder::Config;
 pub use history::Summary;
+pub(crate) use hook::allowed_arguments;
 pub use hook::{Decision, Hook, HookResult, Input, Next, RunSetup, Turn};
+pub use inbox::{Delivery, QueueMode, Queued};
 pub use intake::Prompt;
 #[cfg(feature = "temporal")]
-pub(crate) use intake::Vetted;
+pub(crate) use intake::vet;
 pub use notices::Notifier;
 pub use outcome::{Outcome, RunError};
-pub use queues::{QueueMode, Queued};
 pub use run::Run;
+pub use send::Sent;
 pub use session::Session;
+pub use status::Status;
 
 /// A model with its instructions, tools, hooks and limits. Immutable, and cheap to clone.
 ///

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::queues::Lane;
+use super::inbox::Lane;
 use super::session::{Shared, State};
 use super::{Run, Session};
 use crate::error::Error;
@@ -35,7 +35,7 @@ impl Notices {
 
 impl State {
     fn has_notice(&self) -> bool {
-        self.notices.fresh && self.queues.first_waiting(&[Lane::Notice]).is_some()
+        self.notices.fresh && self.inbox.first_waiting(&[Lane::Notice]).is_some()
     }
 }
 
@@ -60,7 +60,7 @@ impl Session {
 
     /// Waits until the session is idle with a new notice, which [`resume`](Self::resume) answers.
     pub async fn noticed(&self) {
-        self.until(|state| state.abort.is_none() && state.has_notice()).await;
+        self.until(|state| state.phase.is_idle() && state.has_notice()).await;
     }
 
     /// Whether a new notice is waiting or a [`Notifier`] may still send one, unless it was aborted.
@@ -73,16 +73,14 @@ impl Session {
     /// [expects](Self::expects_notice) no more.
     pub async fn next_run(&self) -> Option<Run> {
         let is_quiet = |state: &State| state.notices.senders == 0 || state.notices.halted;
-        self.until(|state| state.abort.is_none() && (state.has_notice() || is_quiet(state))).await;
+        self.until(|state| state.phase.is_idle() && (state.has_notice() || is_quiet(state))).await;
         self.expects_notice().then(|| self.resume())
     }
 
     /// Takes the first notice that `is_it` out of the queue, if the model has not had it yet.
     pub fn withdraw_notice(&self, is_it: impl Fn(&Message) -> bool) -> Option<Message> {
         let wanted = self.queued().notices.into_iter().find(is_it)?;
-        let mut state = self.state();
-        let notices = state.queues.lane(Lane::Notice);
-        notices.remove(notices.iter().position(|it| it.identity() == wanted.identity())?)
+        self.state().inbox.remove(|it| it.lane == Lane::Notice && it.message.is(&wanted)).pop()
     }
 
     /// Tells the senders to stop, and gives them the grace period to do so.
@@ -117,7 +115,7 @@ impl Notifier {
     fn push(&self, message: Message) {
         if let Some(session) = self.session().filter(|_| !self.closed.is_cancelled()) {
             session.change(|state| {
-                state.queues.lane(Lane::Notice).push_back(message);
+                state.inbox.push(Lane::Notice, message, false);
                 state.notices.fresh = true;
             });
         }

@@ -7,6 +7,7 @@ use std::task::{self, Poll};
 
 use futures::future::BoxFuture;
 use futures::stream::FusedStream;
+use futures::task::AtomicWaker;
 use futures::{FutureExt, Stream, StreamExt, TryFutureExt};
 use tracing::Instrument;
 
@@ -46,11 +47,18 @@ enum Stage<T> {
 pub(super) struct Outbox {
     events: Mutex<Queue<Event>>,
     refusal: OnceLock<Error>,
+    reader: AtomicWaker,
 }
 
 impl Outbox {
     pub fn push(&self, event: Event) {
         lock(&self.events).push(event);
+    }
+
+    /// From a hook or a tool, which may be in another task than the reader.
+    pub fn push_from_outside(&self, event: Event) {
+        self.push(event);
+        self.reader.wake();
     }
 
     pub fn refuse(&self, error: &Error) {
@@ -83,6 +91,11 @@ impl Run {
     pub(super) fn start(session: &Session, agent: &Agent, start: Start) -> Self {
         Self::start_with(session, agent, start, |outcome| Ok(outcome.clone()))
     }
+
+    pub(super) fn try_start(session: &Session, start: Start) -> Result<Self, Error> {
+        let driver = Driver::claim(session, session.agent(), &start)?;
+        Ok(Self::of(driver, start, |outcome| Ok(outcome.clone())))
+    }
 }
 
 impl<T: Send + 'static> Run<T> {
@@ -93,10 +106,17 @@ impl<T: Send + 'static> Run<T> {
         start: Start,
         conclude: impl FnOnce(&Outcome) -> Result<T, Error> + Send + 'static,
     ) -> Self {
-        let driver = match Driver::claim(session, agent, &start) {
-            Ok(driver) => driver,
-            Err(error) => return Self::refused(error),
-        };
+        match Driver::claim(session, agent, &start) {
+            Ok(driver) => Self::of(driver, start, conclude),
+            Err(error) => Self::refused(error),
+        }
+    }
+
+    fn of(
+        driver: Driver,
+        start: Start,
+        conclude: impl FnOnce(&Outcome) -> Result<T, Error> + Send + 'static,
+    ) -> Self {
         let (outbox, cx, span) =
             (driver.outbox.clone(), driver.scope.cx.clone(), driver.scope.span.clone());
         let stage = Stage::Working(driver.run(start, conclude).instrument(span).boxed());
@@ -110,9 +130,13 @@ impl<T: Send + 'static> Run<T> {
 
     pub(super) fn refused(error: Error) -> Self {
         let failed = RunError::new(error.clone(), Vec::new());
-        let end = Event::AgentEnd { messages: Vec::new(), reason: failed.outcome.reason };
+        let end = Event::AgentEnd {
+            messages: Vec::new(),
+            reason: failed.outcome.reason,
+            error: Some(error.clone()),
+        };
         let events = Mutex::new(Queue::from_iter([Event::AgentStart, end]));
-        let outbox = Arc::new(Outbox { events, refusal: error.into() });
+        let outbox = Arc::new(Outbox { events, refusal: error.into(), reader: AtomicWaker::new() });
         let stage = Stage::Ended(Box::new(Err(failed)));
         Self { outbox, backlog: true, stage, cx: Context::default() }
     }
@@ -169,7 +193,13 @@ impl<T> Stream for Run<T> {
         let event;
         (event, self.backlog) = self.outbox.pop();
         match (event, &self.stage) {
-            (None, Stage::Working(_)) => Poll::Pending,
+            (None, Stage::Working(_)) => {
+                self.outbox.reader.register(cx.waker());
+                // One may have come just before that.
+                let event;
+                (event, self.backlog) = self.outbox.pop();
+                event.map_or(Poll::Pending, |event| Poll::Ready(Some(event)))
+            }
             (event, _) => Poll::Ready(event),
         }
     }

@@ -8,11 +8,12 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use super::history::History;
+use super::inbox::{Inbox, Lane};
 use super::intake::Start;
 use super::ledger::OpenBatch;
 use super::lifecycle::Lifecycle;
 use super::notices::Notices;
-use super::queues::{Lane, Queues};
+use super::status::Phase;
 use super::{Agent, Prompt, QueueMode, Queued, Run};
 use crate::error::{Error, ErrorKind};
 use crate::message::{Message, Usage};
@@ -36,13 +37,12 @@ pub(super) struct Shared {
 
 pub(super) struct State {
     pub history: History,
-    pub queues: Queues,
+    pub inbox: Inbox,
     pub notices: Notices,
     locals: Extensions,
     pub provider: Arc<dyn Provider>,
     pub thinking: Thinking,
-    /// Set while a run has the session.
-    pub abort: Option<CancellationToken>,
+    pub phase: Phase,
     /// Keeps the current turn's calls from starting.
     pub skip: Option<CancellationToken>,
 }
@@ -50,17 +50,21 @@ pub(super) struct State {
 impl Session {
     pub(super) fn new(agent: Agent, id: Arc<str>, one_shot: bool) -> Self {
         let config = &agent.0;
+        let lifecycle = Lifecycle::new(agent.clone(), id.clone());
         let state = Mutex::new(State {
             history: History::default(),
-            queues: Queues::new(config.steering_mode, config.follow_up_mode),
+            inbox: Inbox::new(
+                config.steering_mode,
+                config.follow_up_mode,
+                lifecycle.journal.clone(),
+            ),
             notices: Notices::default(),
             locals: Extensions::new(),
             provider: config.provider.clone(),
             thinking: config.options.thinking,
-            abort: None,
+            phase: Phase::default(),
             skip: None,
         });
-        let lifecycle = Lifecycle::new(agent.clone(), id.clone());
         let (encoded, changed) = Default::default();
         Self(Arc::new(Shared { agent, id, encoded, one_shot, lifecycle, state, changed }))
     }
@@ -83,20 +87,13 @@ impl Session {
         Run::start(self, self.agent(), Start::Retry)
     }
 
-    /// Queues a message for the next turn. The current reply and all its calls finish first.
-    pub fn steer(&self, message: impl Into<Message>) -> Result<(), Error> {
-        self.enqueue(Lane::Steering, message.into())
-    }
-
-    /// Queues a message for when the model has nothing more to do.
-    pub fn follow_up(&self, message: impl Into<Message>) -> Result<(), Error> {
-        self.enqueue(Lane::FollowUp, message.into())
-    }
-
-    /// Like [`steer`](Self::steer), but the current reply's calls that have not started are answered
-    /// as skipped, and the message goes ahead of other steering.
-    pub fn redirect(&self, message: impl Into<Message>) -> Result<(), Error> {
-        self.enqueue(Lane::Redirect, message.into())
+    /// Takes the conversation to its answer from wherever it [stands](Self::status): it resumes, or
+    /// after a failed reply asks again.
+    ///
+    /// If it is idle and nothing is queued, the run fails with [`ErrorKind::NothingToResume`]. Unlike
+    /// [`resume`](Self::resume), that is also so after a tool or a hook has ended a run.
+    pub fn finish(&self) -> Run {
+        Run::start(self, self.agent(), Start::Finish)
     }
 
     /// Ends the current run, if there is one: signals its request and tools, and cancels those that
@@ -104,7 +101,7 @@ impl Session {
     pub fn abort(&self) {
         self.change(|state| {
             state.notices.halt();
-            state.abort.iter().for_each(CancellationToken::cancel);
+            state.phase.abort();
         });
     }
 
@@ -112,7 +109,7 @@ impl Session {
     pub fn reset(&self) -> Result<(), Error> {
         let mut state = self.idle_state()?;
         state.history = History::default();
-        state.queues.clear(Lane::ALL);
+        state.inbox.remove(|_| true);
         state.notices.open = None;
         let _dropped_outside_the_lock = std::mem::take(&mut state.locals);
         self.0.encoded.clear();
@@ -122,13 +119,16 @@ impl Session {
     }
 
     /// Adds messages to the transcript without asking the model. Refused during a run.
+    ///
+    /// Calls that wait are answered as not run, unless the model sees none of the messages.
     pub fn append(
         &self,
         messages: impl IntoIterator<Item = impl Into<Message>>,
     ) -> Result<(), Error> {
         let messages: Vec<_> = messages.into_iter().map(Into::into).collect();
         let history = &mut self.idle_state()?.history;
-        let closing = history.open.take().map(OpenBatch::close).unwrap_or_default();
+        let goes_on = messages.iter().any(Message::is_spoken);
+        let closing = history.open.take_if(|_| goes_on).map(OpenBatch::close).unwrap_or_default();
         if messages.iter().any(|message| matches!(message, Message::User(_))) {
             history.begin_prompt(&[]);
         }
@@ -157,22 +157,22 @@ impl Session {
 
     /// Changes how many steering messages a turn takes.
     pub fn set_steering_mode(&self, mode: QueueMode) {
-        *self.state().queues.mode(Lane::Steering) = mode;
+        *self.state().inbox.mode(Lane::Steering) = mode;
     }
 
     /// Changes how many follow-ups a turn takes.
     pub fn set_follow_up_mode(&self, mode: QueueMode) {
-        *self.state().queues.mode(Lane::FollowUp) = mode;
+        *self.state().inbox.mode(Lane::FollowUp) = mode;
     }
 
     /// Removes and returns the waiting redirects and steering messages.
     pub fn clear_steering(&self) -> Vec<Message> {
-        self.state().queues.clear(&[Lane::Redirect, Lane::Steering])
+        self.state().inbox.remove(|it| matches!(it.lane, Lane::Redirect | Lane::Steering))
     }
 
     /// Removes and returns the waiting follow-ups.
     pub fn clear_follow_ups(&self) -> Vec<Message> {
-        self.state().queues.clear(&[Lane::FollowUp])
+        self.state().inbox.remove(|it| it.lane == Lane::FollowUp)
     }
 
     /// The conversation's id.
@@ -208,12 +208,12 @@ impl Session {
 
     /// How many steering messages a turn takes.
     pub fn steering_mode(&self) -> QueueMode {
-        *self.state().queues.mode(Lane::Steering)
+        *self.state().inbox.mode(Lane::Steering)
     }
 
     /// How many follow-ups a turn takes.
     pub fn follow_up_mode(&self) -> QueueMode {
-        *self.state().queues.mode(Lane::FollowUp)
+        *self.state().inbox.mode(Lane::FollowUp)
     }
 
     /// The transcript: the current branch, with any summary in place of what it replaced.
@@ -229,17 +229,17 @@ impl Session {
 
     /// What is waiting in the queues.
     pub fn queued(&self) -> Queued {
-        self.state().queues.snapshot()
+        self.state().inbox.snapshot()
     }
 
     /// Whether a run has the session. It does until its stream has ended or it is dropped.
     pub fn is_running(&self) -> bool {
-        self.state().abort.is_some()
+        !self.state().phase.is_idle()
     }
 
     /// Waits until no run has the session. Something else must be polling that run.
     pub async fn idle(&self) {
-        self.until(|state| state.abort.is_none()).await;
+        self.until(|state| state.phase.is_idle()).await;
     }
 
     /// Waits for the tasks of a dropped run to end, and stores whatever has not been stored.
@@ -267,7 +267,7 @@ impl Session {
     pub(super) fn idle_state(&self) -> Result<MutexGuard<'_, State>, Error> {
         const BUSY: &str = "the session has a run: queue the message, or first read that run to its end or drop it";
         Some(self.state())
-            .filter(|state| state.abort.is_none())
+            .filter(|state| state.phase.is_idle())
             .ok_or_else(|| Error::new(ErrorKind::Busy, BUSY))
     }
 
@@ -275,8 +275,12 @@ impl Session {
         self.state().history.record(messages, self.journal().map(Arc::as_ref));
     }
 
-    pub(super) fn release(&self) {
-        self.change(|state| (state.abort, state.skip) = (None, None));
+    pub(super) fn release(&self, run: &crate::Context) {
+        self.change(|state| {
+            if state.phase.release(run) {
+                state.skip = None;
+            }
+        });
     }
 
     pub(super) fn change(&self, change: impl FnOnce(&mut State)) {
@@ -289,23 +293,14 @@ impl Session {
     }
 
     pub(super) fn room_in(&self, lane: Lane) -> Result<MutexGuard<'_, State>, Error> {
-        let (mut state, limit) = (self.state(), self.0.agent.0.max_queued);
-        if state.queues.lane(lane).len() >= limit {
+        let (state, limit) = (self.state(), self.0.agent.0.max_queued);
+        if state.inbox.count(lane) >= limit {
             return Err(Error::new(
                 ErrorKind::QueueFull,
                 format!("the queue is at its limit of {limit} messages"),
             ));
         }
         Ok(state)
-    }
-
-    fn enqueue(&self, lane: Lane, message: Message) -> Result<(), Error> {
-        let mut state = self.room_in(lane)?;
-        state.queues.lane(lane).push_back(message);
-        if let (Lane::Redirect, Some(skip)) = (lane, &state.skip) {
-            skip.cancel();
-        }
-        Ok(())
     }
 }
 

@@ -64,9 +64,14 @@ impl Session {
         let (mark, entries) = (journal.mark(), journal.load().await?);
         let loaded = Loaded::of(&entries);
         if loaded.last != mark.known {
-            let (_, replayed) = rebuild(journal, entries, None)?;
+            let (_, mut replayed) = rebuild(journal, entries, None)?;
             let mut state = self.state();
-            if (is_for_run || state.abort.is_none()) && journal.catch_up(loaded, mark) {
+            // To go on would send the prompt without its conversation.
+            if is_for_run && loaded.last.is_none() && !state.history.messages.is_empty() {
+                return Err(journal.failure("go on with", "it is gone from the store".into()));
+            }
+            if (is_for_run || state.phase.is_idle()) && journal.catch_up(loaded, mark) {
+                state.inbox.take_up(std::mem::take(&mut replayed.inbox));
                 state.take_up(replayed);
             }
         }
@@ -81,6 +86,7 @@ impl Session {
         state.take_up(replayed);
         state.history.open.iter_mut().for_each(|batch| batch.is_ours = false);
         self.journal().iter().for_each(|journal| journal.branch(path.last().map(Entry::shared_id)));
+        state.inbox.store_again();
     }
 
     fn stored(&self) -> Result<&Arc<Journal>, Error> {

@@ -2,8 +2,8 @@
 
 use super::batch::Settled;
 use super::driver::Driver;
+use super::inbox::Lane;
 use super::intake::{Opening, Start};
-use super::queues::Lane;
 use super::{Next, Turn};
 use crate::error::{Error, ErrorKind};
 use crate::event::{EndReason, Event};
@@ -68,7 +68,10 @@ impl Driver {
                 let error = format!("the run had more to do after its limit of {number} turns");
                 return Err(self.interruption().unwrap_or(Error::new(ErrorKind::TurnLimit, error)));
             }
-            let admitted = self.admit(if unfinished { Lane::URGENT } else { Lane::ALL }).await;
+            let mut admitted = self.admit(if unfinished { Lane::URGENT } else { Lane::ALL }).await;
+            while !admitted && !must_go_on && !self.close_inbox() {
+                admitted = self.admit(Lane::ALL).await;
+            }
             if !admitted && !must_go_on {
                 return match self.interruption() {
                     Some(error) if self.has_queued() => Err(error),

@@ -10,10 +10,10 @@ use serde_json::{Value, json};
 
 use super::builder::Config;
 use super::intake::Start;
-use super::{Decision, Hook, HookResult, Next, Prompt, Run, Session, Turn, Verdict};
+use super::{Hook, HookResult, Next, Prompt, Run, Session, Turn, Verdict, allowed_arguments};
 use crate::error::{Error, ErrorKind};
 use crate::event::EndReason;
-use crate::message::{Message, StopReason, ToolCall};
+use crate::message::{Message, StopReason, ToolCall, ToolResultMessage};
 use crate::sync::lock;
 use crate::tool::{
     Context, ExecutionMode, Tool, ToolContext, ToolError, ToolOutput, ToolSpec, parse,
@@ -124,6 +124,20 @@ impl<T: DeserializeOwned + JsonSchema> FinalAnswer<T> {
         Ok(())
     }
 
+    /// Reads an answer that was accepted before a pause or a crash.
+    fn recall(&self, turn: &Turn<'_>, result: &ToolResultMessage) -> Result<(), String> {
+        let call = turn.message.tool_calls().find(|call| call.id == result.tool_call_id);
+        match call {
+            // In its place, a hook may have answered the call.
+            Some(call) if lock(&self.attempts).value.is_none() && result.text() == RECEIVED => {
+                let given =
+                    if result.details.is_null() { &call.arguments } else { &result.details };
+                self.accept(self.spec.validate(given.clone())?)
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Takes a reply that is nothing but JSON, perhaps in a code fence.
     async fn accept_text(&self, text: &str, cx: &Context) -> Result<(), String> {
         let text = text.trim();
@@ -138,18 +152,10 @@ impl<T: DeserializeOwned + JsonSchema> FinalAnswer<T> {
     }
 
     /// Shows the hooks the call that a text stands for, and gives the arguments that they allow.
-    async fn pass_hooks(&self, mut arguments: Value, cx: &Context) -> Result<Value, String> {
-        let call = ToolCall::new(NAME, NAME, arguments.clone());
-        for hook in &self.hooks {
-            let decision = hook.before_tool_call(&call, &arguments, cx).await;
-            match decision.map_err(|error| format!("The answer could not be checked: {error}"))? {
-                Decision::Allow => {}
-                Decision::Rewrite(new) => arguments = self.spec.validate(new)?,
-                // Only a call can wait.
-                Decision::Ask(_) => return Err("The answer needs an approval.".into()),
-                Decision::Answer(output) => return Err(output.text()),
-            }
-        }
+    async fn pass_hooks(&self, arguments: Value, cx: &Context) -> Result<Value, String> {
+        let call = ToolCall::new(NAME, NAME, arguments);
+        let allowed = allowed_arguments(&self.hooks, &call, cx).await.map_err(|it| it.text())?;
+        let arguments = self.spec.validate(allowed)?;
         let mut output = ToolOutput::new(RECEIVED);
         for hook in &self.hooks {
             let checked = hook.after_tool_call(&call, &mut output, cx).await;
@@ -170,9 +176,11 @@ impl<T: DeserializeOwned + JsonSchema + Send + 'static> Tool for FinalAnswer<T> 
         ExecutionMode::Exclusive
     }
 
-    async fn call(&self, arguments: Value, _: ToolContext) -> Result<ToolOutput, ToolError> {
+    async fn call(&self, arguments: Value, cx: ToolContext) -> Result<ToolOutput, ToolError> {
+        // What a hook or a person changed must outlast a pause too.
+        let changed = (arguments != cx.call().arguments).then(|| arguments.clone());
         self.accept(arguments)?;
-        Ok(RECEIVED.into())
+        Ok(ToolOutput::new(RECEIVED).with_details(json!(changed)))
     }
 }
 
@@ -181,7 +189,8 @@ impl<T: DeserializeOwned + JsonSchema + Send + 'static> Hook for FinalAnswer<T> 
     async fn finish_turn(&self, turn: &Turn<'_>, cx: &Context) -> HookResult<Next> {
         let (tried, reminder) =
             match turn.tool_results.iter().rfind(|result| result.tool_name == NAME) {
-                Some(result) => (if result.is_error { Err(result.text()) } else { Ok(()) }, false),
+                Some(result) if result.is_error => (Err(result.text()), false),
+                Some(result) => (self.recall(turn, result), false),
                 None if turn.message.stop_reason == StopReason::Length
                     && turn.tool_results.is_empty() =>
                 {

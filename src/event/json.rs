@@ -91,8 +91,11 @@ impl Serialize for Event {
                 tagged!(to, "turn_end", "message": message, "toolResults": results)
             }
             // Retries happen inside a run, so no run is ever followed by one.
-            Self::AgentEnd { messages, .. } => {
-                tagged!(to, "agent_end", "messages": messages, "willRetry": false)
+            Self::AgentEnd { messages, error, .. } => {
+                let error = error.as_ref().map(|error| {
+                    json!({ "kind": format!("{:?}", error.kind()), "message": error.to_string() })
+                });
+                tagged!(to, "agent_end", "messages": messages, "willRetry": false; "error": error)
             }
         }
     }

@@ -107,6 +107,8 @@ pub enum Event {
         messages: Vec<Message>,
         /// Why it ended. Not part of the JSON.
         reason: EndReason,
+        /// What awaiting the run fails with.
+        error: Option<crate::Error>,
     },
 }
 

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use super::catalog::{RemoteTool, full_name, is_among};
 use super::link::Link;
 use super::output::shown;
+use crate::agent::allowed_arguments;
 use crate::message::Target;
 use crate::tool::{MAX_NAME_LEN, is_name_char};
 use crate::{
-    Error, Secrets, Tool, ToolCall, ToolContext, ToolError, ToolOutput, ToolSpec, Value,
+    Error, Secrets, Session, Tool, ToolCall, ToolContext, ToolError, ToolOutput, ToolSpec, Value,
     async_trait,
 };
 
@@ -50,6 +51,15 @@ pub(super) fn inner_call(link: &Link, tool: &str, arguments: Value) -> ToolCall 
     call
 }
 
+/// Asks the hooks about an inner call that a wrapper around our tool hid from the loop.
+pub(super) async fn allowed(mut call: ToolCall, cx: &ToolContext) -> Result<ToolCall, ToolOutput> {
+    if let Some(session) = cx.get::<Session>() {
+        call.id.clone_from(&cx.call().id);
+        call.arguments = allowed_arguments(session.agent().hooks(), &call, cx).await?;
+    }
+    Ok(call)
+}
+
 #[async_trait]
 impl Tool for Promoted {
     fn spec(&self) -> ToolSpec {
@@ -65,9 +75,15 @@ impl Tool for Promoted {
     }
 
     async fn call(&self, arguments: Value, cx: ToolContext) -> Result<ToolOutput, ToolError> {
-        let arguments = cx.inner_call().map_or(&arguments, |call| &call.arguments);
+        let call = match cx.inner_call() {
+            Some(call) => call.clone(),
+            None => match allowed(inner_call(&self.link, &self.tool, arguments), &cx).await {
+                Ok(call) => call,
+                Err(refusal) => return Ok(refusal),
+            },
+        };
         Ok(shown(
-            self.link.call(&self.tool, arguments, &cx).await,
+            self.link.call(&self.tool, &call.arguments, &cx).await,
             self.link.settings.max_output_bytes,
         ))
     }

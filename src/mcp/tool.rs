@@ -181,7 +181,10 @@ impl Mcp {
     async fn obey(&self, arguments: &Value, cx: &ToolContext) -> Result<ToolOutput, Error> {
         let mut it = Arguments::read(arguments)?;
         if let Some(call) = self.inner(&mut it)? {
-            return self.forward(&call, cx).await;
+            return match promoted::allowed(call, cx).await {
+                Ok(call) => self.forward(&call, cx).await,
+                Err(refusal) => Ok(refusal),
+            };
         }
         until_aborted(cx.cancellation(), Box::pin(self.look(it))).await.map(Into::into)
     }

@@ -131,6 +131,15 @@ impl Message {
             Self::Other(message) => Arc::as_ptr(message).addr(),
         }
     }
+
+    /// Whether it is more than the application's note to itself.
+    pub(crate) fn is_spoken(&self) -> bool {
+        match self {
+            Self::Custom(custom) => !custom.content.is_empty(),
+            Self::Other(_) => !self.text().is_empty(),
+            _ => true,
+        }
+    }
 }
 
 /// What a user said.

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use crate::message::UserMessage;
-use crate::{Content, Message, QueueMode, Session, Thinking, Value, json};
+use crate::{Content, Delivery, Message, QueueMode, Session, Thinking, Value, json};
 
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case", rename_all_fields = "camelCase")]
@@ -32,14 +32,7 @@ pub(super) enum Command {
 pub(super) struct Said {
     message: String,
     images: Option<Vec<Content>>,
-    pub streaming_behavior: Option<WhenBusy>,
-}
-
-#[derive(Clone, Copy, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) enum WhenBusy {
-    Steer,
-    FollowUp,
+    pub streaming_behavior: Option<Delivery>,
 }
 
 impl From<Said> for Message {

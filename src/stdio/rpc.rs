@@ -4,20 +4,27 @@ use std::io;
 use std::pin::pin;
 use std::sync::Mutex;
 
-use futures::future::Either;
+use futures::future::{Either, OptionFuture};
 use futures::{Stream, StreamExt, stream};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, BufReader};
-use tokio::sync::{Notify, mpsc};
-use tokio_stream::wrappers::ReceiverStream;
+use tokio::sync::{Semaphore, mpsc, watch};
+use tokio_stream::wrappers::UnboundedReceiverStream;
 
-use super::commands::{self, Command, Said, WhenBusy, texts};
+use super::commands::{self, Command, Said, texts};
 use super::output::Lines;
 use super::sessions;
+use crate::message::json_size;
 use crate::sync::lock;
-use crate::{BoxError, Error, Event, Queued, Run, Session, Value, compaction, json};
+use crate::{
+    BoxError, Delivery, Error, Event, Queued, Run, Sent, Session, Value, compaction, json,
+};
 
 const MAX_LINE_BYTES: u64 = 64 << 20;
-const READ_AHEAD: usize = 64;
+/// How much is read of the commands that wait to be served, and the least that one counts for.
+const READ_AHEAD_BYTES: usize = 64 << 20;
+const BYTES_A_COMMAND: usize = 1 << 10;
+const BUSY: &str =
+    "a run is in progress; set `streamingBehavior` to `steer` or `followUp` to queue the message";
 
 /// A line as JSON, or the reason why it is none.
 type Request = io::Result<Result<Value, String>>;
@@ -32,19 +39,21 @@ pub async fn rpc(
     input: impl AsyncRead + Unpin,
     out: impl AsyncWrite + Unpin,
 ) -> io::Result<()> {
-    let (send, received) = mpsc::channel(READ_AHEAD);
-    let shared = Shared { session: Mutex::new(session.clone()), aborted: Notify::new() };
+    let room = Semaphore::new(READ_AHEAD_BYTES);
+    let (send, received) = mpsc::unbounded_channel();
+    let shared = Shared { session: Mutex::new(session.clone()), aborts: watch::Sender::new(0) };
     // Reading goes on while `out` is blocked, so that a client that is behind can still stop a run.
     let read = async {
         let mut requests = pin!(requests(input));
         while let Some(request) = requests.next().await {
             if matches!(&request, Ok(Ok(command)) if command["type"] == "abort") {
-                shared.session().abort();
-                shared.aborted.notify_waiters();
+                shared.abort();
             }
-            let _ = send.send(request).await;
+            let size = request.iter().flatten().map(json_size).sum::<usize>() + BYTES_A_COMMAND;
+            let place = room.acquire_many(size.min(READ_AHEAD_BYTES) as u32).await;
+            let _ = send.send((request, place));
         }
-        shared.session().abort();
+        shared.abort();
         drop(send);
         std::future::pending().await
     };
@@ -53,7 +62,7 @@ pub async fn rpc(
     tokio::select! {
         biased;
         never = read => never,
-        served = server.run(ReceiverStream::new(received)) => served,
+        served = server.run(UnboundedReceiverStream::new(received).map(|(request, _)| request)) => served,
     }
 }
 
@@ -83,6 +92,11 @@ fn requests(input: impl AsyncRead + Unpin) -> impl Stream<Item = Request> {
     })
 }
 
+async fn queue(session: &Session, said: Said, how: Delivery) -> Result<Value, BoxError> {
+    let is_kept = session.queue(said, how).await?;
+    Ok(json!({ "disposition": if is_kept { "queued" } else { "handled" } }))
+}
+
 /// An idle session is woken by a notice.
 async fn next_event(run: &mut Option<Run>, session: &Session) -> Option<Event> {
     if run.is_none() {
@@ -94,10 +108,16 @@ async fn next_event(run: &mut Option<Run>, session: &Session) -> Option<Event> {
 /// What the reader of commands reaches while the server is busy.
 struct Shared {
     session: Mutex<Session>,
-    aborted: Notify,
+    /// The aborts that have been read and not served yet. The end of the input is one.
+    aborts: watch::Sender<usize>,
 }
 
 impl Shared {
+    fn abort(&self) {
+        self.session().abort();
+        self.aborts.send_modify(|count| *count += 1);
+    }
+
     fn session(&self) -> Session {
         lock(&self.session).clone()
     }
@@ -163,9 +183,9 @@ impl<W: AsyncWrite + Unpin> Server<'_, W> {
     async fn obey(&mut self, command: Command) -> Result<Value, BoxError> {
         let session = &self.shared.session();
         match command {
-            Command::Prompt(said) => return self.prompt(said),
-            Command::Steer(said) => return self.queue(WhenBusy::Steer, said),
-            Command::FollowUp(said) => return self.queue(WhenBusy::FollowUp, said),
+            Command::Prompt(said) => return self.prompt(said).await,
+            Command::Steer(said) => return queue(session, said, Delivery::Steer).await,
+            Command::FollowUp(said) => return queue(session, said, Delivery::FollowUp).await,
             Command::ClearQueue => {
                 return Ok(
                     json!({ "steering": texts(&session.clear_steering()), "followUp": texts(&session.clear_follow_ups()) }),
@@ -178,7 +198,10 @@ impl<W: AsyncWrite + Unpin> Server<'_, W> {
             Command::SetSteeringMode { mode } => session.set_steering_mode(mode),
             Command::SetFollowUpMode { mode } => session.set_follow_up_mode(mode),
             Command::SetThinkingLevel { level } => session.set_thinking(level),
-            Command::Abort => self.abort().await?,
+            Command::Abort => {
+                self.shared.aborts.send_modify(|count| *count = count.saturating_sub(1));
+                self.abort().await?;
+            }
             Command::Compact { custom_instructions } => {
                 return self.compact(custom_instructions).await;
             }
@@ -201,12 +224,12 @@ impl<W: AsyncWrite + Unpin> Server<'_, W> {
     async fn compact(&mut self, focus: Option<String>) -> Result<Value, BoxError> {
         self.abort().await?;
         self.lines.push(&compaction::started("manual"))?;
-        let (session, aborted) = (self.shared.session(), self.shared.aborted.notified());
+        let (session, mut aborts) = (self.shared.session(), self.shared.aborts.subscribe());
         let compaction = sessions::compaction(&session).unwrap_or_default();
         let compacted = async {
             tokio::select! {
                 compacted = compaction.compact(&session, focus.as_deref()) => compacted,
-                () = aborted => Err(Error::aborted()),
+                _ = aborts.wait_for(|count| *count > 0) => Err(Error::aborted()),
             }
         };
         let result = self.lines.out.wait_for(compacted).await?;
@@ -228,25 +251,35 @@ impl<W: AsyncWrite + Unpin> Server<'_, W> {
         Ok(json!({ "cancelled": false }))
     }
 
-    fn prompt(&mut self, said: Said) -> Result<Value, BoxError> {
-        if self.shared.session().is_running() {
-            let busy = "a run is in progress; set `streamingBehavior` to `steer` or `followUp` to queue the message";
-            return self.queue(said.streaming_behavior.ok_or(busy)?, said);
-        }
-        let run = self.shared.session().prompt(said);
-        if let Some(refusal) = run.refusal() {
-            return Err(refusal.clone().into());
-        }
-        self.run = Some(run);
-        Ok(json!({ "disposition": "started" }))
-    }
-
-    fn queue(&self, how: WhenBusy, said: Said) -> Result<Value, BoxError> {
-        match how {
-            WhenBusy::Steer => self.shared.session().steer(said)?,
-            WhenBusy::FollowUp => self.shared.session().follow_up(said)?,
-        }
-        Ok(json!({ "disposition": "queued" }))
+    async fn prompt(&mut self, said: Said) -> Result<Value, BoxError> {
+        let session = self.shared.session();
+        let how = match said.streaming_behavior {
+            Some(how) => how,
+            None if session.is_running() => return Err(BUSY.into()),
+            None => Delivery::FollowUp,
+        };
+        // It may have to wait for the end of the run, which moves only while it is polled.
+        let mut sending = pin!(session.send(said, how));
+        let sent = loop {
+            let next = tokio::select! {
+                biased;
+                sent = &mut sending => break sent?,
+                next = OptionFuture::from(self.run.as_mut().map(Run::next)), if self.run.is_some() => next,
+            };
+            match next.flatten() {
+                Some(event) => self.show(&event)?,
+                None => self.run = None,
+            }
+        };
+        let disposition = match sent {
+            Sent::Started(run) => {
+                self.run = Some(run);
+                "started"
+            }
+            Sent::Queued => "queued",
+            Sent::Consumed => "handled",
+        };
+        Ok(json!({ "disposition": disposition }))
     }
 
     /// Returns once the run has settled, so that the next command finds the session free.

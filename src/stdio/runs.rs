@@ -1,6 +1,6 @@
 //! A prompt's run, and the runs that answer the background work which it started.
 
-use crate::{EndReason, Error, ErrorKind, Event, Message, Outcome, Prompt, Run, RunError, Session};
+use crate::{EndReason, Error, ErrorKind, Event, Outcome, Prompt, Run, RunError, Session};
 
 pub(super) struct Runs<'a> {
     session: &'a Session,
@@ -14,10 +14,9 @@ pub(super) struct Runs<'a> {
 
 impl<'a> Runs<'a> {
     pub fn new(session: &'a Session, prompt: impl Into<Prompt>) -> Self {
-        let run = match (prompt.into(), session.messages().last().and_then(Message::as_assistant)) {
-            (Prompt(none), Some(reply)) if none.is_empty() && reply.failed() => session.retry(),
-            (Prompt(none), _) if none.is_empty() => session.resume(),
-            (prompt, _) => session.prompt(prompt),
+        let run = match prompt.into() {
+            Prompt(none) if none.is_empty() => session.finish(),
+            prompt => session.prompt(prompt),
         };
         Self { session, stopped: run.refusal().is_some(), run, turns: 0, failure: None }
     }

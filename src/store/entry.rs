@@ -57,6 +57,10 @@ impl Entry {
     /// Reads the JSON of an entry.
     pub fn parse(json: impl Into<Bytes>) -> Result<Self, serde_json::Error> {
         let json = json.into();
+        // Serde would read the fields from an array too.
+        if json.trim_ascii_start().starts_with(b"[") {
+            return Err(serde::de::Error::custom("an entry must be an object"));
+        }
         let (id, parent_id, kind, message) = leniently(&json, |from| {
             let Head::<Message> { kind, id, parent_id, message } = Head::deserialize(from)?;
             Ok((id.into(), parent_id, kind_of(kind), message))

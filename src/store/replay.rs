@@ -11,6 +11,11 @@ use super::Entry;
 use crate::error::{BoxError, Error};
 use crate::message::{self, Message, Usage, millis};
 
+/// The `customType`s of our entries: the steps of a reply's calls, queued messages, and a run's end.
+pub(crate) const STEP: &str = "pi-agent";
+pub(crate) const INBOX: &str = "pi-agent-inbox";
+pub(crate) const END: &str = "pi-agent-end";
+
 /// The state at the end of one branch.
 #[derive(Default)]
 pub(crate) struct Replayed {
@@ -24,6 +29,32 @@ pub(crate) struct Replayed {
     pub thinking_level: Value,
     /// The `custom` entries since the last reply.
     pub customs: Vec<Value>,
+    /// The entry and the data of each message that is still queued.
+    pub inbox: Vec<(Arc<str>, Value)>,
+    /// Whether a run was stopped after the last message.
+    pub was_stopped: bool,
+}
+
+impl Replayed {
+    fn take_custom(&mut self, entry: &Entry, is_recent: bool) -> Result<(), BoxError> {
+        // Most are old steps, which need not be parsed.
+        let has = |word: &str| entry.json().contains(word);
+        if !is_recent && !has(INBOX) && (self.inbox.is_empty() || !has("\"branch\"")) {
+            return Ok(());
+        }
+        let mut custom: Value = entry.read()?;
+        match (custom["customType"].as_str(), custom["data"]["taken"].as_array()) {
+            (Some(INBOX), Some(taken)) => {
+                self.inbox.retain(|(id, _)| taken.iter().all(|it| *it != **id))
+            }
+            (Some(INBOX), None) => self.inbox.push((entry.shared_id(), custom["data"].take())),
+            (Some(END), _) => self.was_stopped = true,
+            (Some(STEP), _) if custom["data"]["step"] == "branch" => self.inbox.clear(),
+            _ => {}
+        }
+        self.customs.extend(is_recent.then_some(custom));
+        Ok(())
+    }
 }
 
 /// The entries from a root to `leaf`, by default the last. A parent always comes before its child.
@@ -55,9 +86,10 @@ pub(crate) fn replay(path: &[Entry]) -> Result<Replayed, BoxError> {
     for (at, entry) in path.iter().enumerate() {
         match entry.kind() {
             "message" => {
-                state.usage = state.usage + entry.message().map(Message::usage).unwrap_or_default()
+                state.usage = state.usage + entry.message().map(Message::usage).unwrap_or_default();
+                state.was_stopped &= !entry.message().is_some_and(Message::is_spoken);
             }
-            "custom" if Some(at) > last_reply => state.customs.push(entry.read()?),
+            "custom" => state.take_custom(entry, Some(at) > last_reply)?,
             "thinking_level_change" => {
                 state.thinking_level = entry.read::<Value>()?["thinkingLevel"].take()
             }

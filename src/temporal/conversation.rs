@@ -1,18 +1,17 @@
 //! A task as the store has it: submitted, under way, or ended.
 
 use std::pin::pin;
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
-use crate::agent::Vetted;
-use crate::message::{CustomMessage, StopReason};
+use crate::agent::vet;
+use crate::message::CustomMessage;
 use crate::store::Entry;
 use crate::testing::ScriptedProvider;
 use crate::{
-    Agent, Context, EndReason, Error, ErrorKind, Input, Message, Prompt, Session, Usage, Value,
+    Agent, Context, EndReason, Error, ErrorKind, Message, Prompt, Session, Status, Usage, Value,
     json,
 };
 
@@ -21,7 +20,7 @@ const BETWEEN_CLAIMS: Duration = Duration::from_secs(1);
 const SUBMITTED: &str = "pi-agent-submitted";
 /// The same, for a prompt that `input` hooks have passed already.
 const VETTED: &str = "pi-agent-vetted";
-/// A note that the run was stopped, which the transcript alone does not show.
+/// A note that a hook consumed the prompt. Version 0.1 also wrote it for a run that was stopped.
 const STOPPED: &str = "pi-agent-stopped";
 
 /// How a conversation stands after its activity. The answer is in the store.
@@ -63,7 +62,7 @@ pub async fn submit(
     // A session of its own, which a worker in this process does not share.
     let session = agent.sibling(ScriptedProvider::new([""; 0])).store(store.clone()).build()?;
     let session = session.open(conversation).await?;
-    let prompt = json!(vet(&session, agent, messages).await?);
+    let prompt = json!(vetted(&session, agent, messages).await?);
     let entries = session.entries().await?;
     let mut kinds = [SUBMITTED, VETTED].into_iter();
     match entries.first().map(|first| kinds.find_map(|it| noted(first.message(), it))) {
@@ -77,23 +76,15 @@ pub async fn submit(
 }
 
 /// The messages as the agent's `input` hooks leave them.
-async fn vet(
+async fn vetted(
     session: &Session,
     agent: &Agent,
     messages: Vec<Message>,
 ) -> Result<Vec<Message>, Error> {
     let (cx, mut kept) = (Context::default(), Vec::new());
     cx.insert(session.clone());
-    let failed = |cause| Error::new(ErrorKind::Hook, "the input hook failed").with_cause(cause);
-    'messages: for mut message in messages {
-        for hook in agent.hooks() {
-            if let Message::User(user) = &mut message
-                && hook.input(Arc::make_mut(user), &cx).await.map_err(failed)? == Input::Consume
-            {
-                continue 'messages;
-            }
-        }
-        kept.push(message);
+    for message in messages {
+        kept.extend(vet(message, agent.hooks(), &cx, Duration::default).await?);
     }
     Ok(kept)
 }
@@ -123,26 +114,19 @@ async fn take_over(session: &Session) -> Result<(), Error> {
 }
 
 async fn go_on(session: &Session, cancelled: impl Future) -> Result<Ending, Error> {
-    let run = match session.messages().last() {
-        Some(Message::Assistant(reply)) if reply.failed() => session.retry(),
-        Some(Message::Assistant(_)) => session.resume(),
-        _ => {
-            let entries = session.entries().await?;
-            let newest = entries.iter().rev().find_map(Entry::message);
-            match (noted(newest, SUBMITTED), noted(newest, VETTED)) {
-                (Some(prompt), _) if session.messages().is_empty() => {
-                    session.prompt(messages(prompt)?)
-                }
-                (_, Some(prompt)) if said(prompt).next().is_none() => return Ok(Ending::Completed),
-                (_, Some(prompt)) if session.messages().is_empty() => {
-                    session.prompt(messages(prompt)?).with(Vetted(session.id().into()))
-                }
-                _ if noted(newest, STOPPED).is_some() || tools_ended_it(&entries) => {
-                    return Ok(Ending::Completed);
-                }
-                _ if !session.messages().is_empty() => session.resume(),
-                _ => return Err(Error::not_found("nothing was submitted")),
-            }
+    let run = if matches!(session.messages().last(), Some(Message::Assistant(_))) {
+        session.finish()
+    } else {
+        let entries = session.entries().await?;
+        let newest = entries.iter().rev().find_map(Entry::message);
+        let is_new = session.messages().is_empty();
+        match (noted(newest, SUBMITTED), noted(newest, VETTED)) {
+            (Some(prompt), _) if is_new => session.prompt(messages(prompt)?),
+            (_, Some(prompt)) if said(prompt).next().is_none() => return Ok(Ending::Completed),
+            (_, Some(prompt)) if is_new => session.prompt_vetted(messages(prompt)?),
+            _ if noted(newest, STOPPED).is_some() => return Ok(Ending::Completed),
+            _ if is_new => return Err(Error::not_found("nothing was submitted")),
+            _ => session.finish(),
         }
     };
     let mut run = run.into_future();
@@ -155,38 +139,14 @@ async fn go_on(session: &Session, cancelled: impl Future) -> Result<Ending, Erro
     };
     match ended.map(|outcome| outcome.reason) {
         Ok(EndReason::Paused) => Ok(Ending::Paused),
-        Ok(EndReason::Stopped | EndReason::Consumed) => {
+        Ok(EndReason::Consumed) => {
             note(session, STOPPED, Value::Null).await.map(|()| Ending::Completed)
         }
         Err(failed) if failed.kind() == ErrorKind::Truncated => Ok(Ending::Truncated),
         Err(failed) if failed.kind() != ErrorKind::NothingToResume => Err(failed.error),
-        _ => Ok(match session.messages().last().and_then(Message::as_assistant) {
-            Some(reply) if reply.stop_reason == StopReason::Length => Ending::Truncated,
-            _ => Ending::Completed,
-        }),
+        _ if session.status() == Status::Idle(Some(EndReason::Truncated)) => Ok(Ending::Truncated),
+        _ => Ok(Ending::Completed),
     }
-}
-
-/// Whether every call of the last reply asked to end the run. That is stored with their results, so
-/// it holds even if the worker died before its own note.
-fn tools_ended_it(entries: &[Entry]) -> bool {
-    let (mut results, mut ending) = (0, 0);
-    for entry in entries.iter().rev() {
-        match entry.message() {
-            Some(Message::ToolResult(_)) => results += 1,
-            Some(Message::Assistant(reply)) => {
-                return results > 0 && [results, ending] == [reply.tool_calls().count(); 2];
-            }
-            Some(_) => break,
-            None => {
-                let step: Value = serde_json::from_str(entry.json()).unwrap_or_default();
-                ending += usize::from(
-                    step["customType"] == "pi-agent" && step["data"]["terminate"] == true,
-                );
-            }
-        }
-    }
-    false
 }
 
 /// Stores a message that is no part of the transcript.

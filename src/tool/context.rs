@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::ops::Deref;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 use http::Extensions;
 use serde_json::{Value, json};
@@ -42,8 +42,8 @@ impl Context {
         &self.cancel
     }
 
-    /// From a hook: puts an [`Event::Custom`] in the run's stream. A tool has
-    /// [`update`](ToolContext::update) instead.
+    /// Puts an [`Event::Custom`] in the run's stream, where it stays until it is read. For progress, a
+    /// tool has [`update`](ToolContext::update), which is bounded.
     pub fn emit(&self, event: Value) {
         self.get::<Emitter>()
             .iter()
@@ -58,8 +58,25 @@ impl Context {
         *own = values;
     }
 
+    pub(crate) fn downgrade(&self) -> WeakContext {
+        WeakContext(Arc::downgrade(&self.values))
+    }
+
     pub(crate) fn with_cancellation(&self, cancel: CancellationToken) -> Self {
         Self { values: self.values.clone(), cancel }
+    }
+}
+
+/// Does not keep a run's values alive.
+pub(crate) struct WeakContext(Weak<Mutex<Extensions>>);
+
+impl WeakContext {
+    pub fn upgrade(&self) -> Option<Context> {
+        Some(Context { values: self.0.upgrade()?, cancel: CancellationToken::new() })
+    }
+
+    pub fn is(&self, cx: &Context) -> bool {
+        self.0.as_ptr() == Arc::as_ptr(&cx.values)
     }
 }
 

@@ -25,8 +25,8 @@ pub(crate) use arguments::given;
 pub(crate) use arguments::parse;
 #[cfg(any(feature = "subagent", feature = "workspace"))]
 pub(crate) use arguments::time_limit;
-pub(crate) use context::Emitter;
 pub use context::{Context, ToolContext};
+pub(crate) use context::{Emitter, WeakContext};
 pub use folders::Folders;
 pub use function::{FnTool, tool_fn};
 pub use output::{ToolError, ToolOutput};

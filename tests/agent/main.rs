@@ -12,6 +12,7 @@ mod feed;
 mod files;
 mod guards;
 mod hooks;
+mod inbox;
 mod json;
 mod mocks;
 mod overlong;

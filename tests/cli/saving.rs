@@ -41,7 +41,7 @@ fn it_saves_by_default_and_continues_the_latest() {
         (2, vec!["new".into(), "ok".into(), "more".into()])
     );
     assert!(saved(&rig)[0].parent().unwrap().to_str().unwrap().ends_with("-work--"));
-    assert_has(rig.run(&["--continue"], "").err, "the model spoke last");
+    assert_has(rig.run(&["--continue"], "").err, "nothing is left to finish");
     assert_has(
         rig.run(&["--session", "notes.txt", "hi"], "").err,
         "notes.txt: line 1 is not the header",
@@ -223,4 +223,40 @@ fn a_conversation_stays_in_its_project_and_keeps_its_thinking_level() {
     }
     assert!(run("b", &["--session", id, "hi"]).err.contains("belongs to"));
     assert!(run("b", &["--session", "0123abcd", "hi"]).err.contains("have an id like"));
+}
+
+#[test]
+fn a_file_that_is_deleted_or_restored_under_a_live_process_comes_to_no_harm() {
+    for is_deleted in [false, true] {
+        let rig = saving(Rig::answering(agreeable));
+        let file = rig.folder.path().join("work/s.jsonl");
+        let mut rpc = rig.start(&["--mode", "rpc", "--session", "s.jsonl"]);
+        let mut ask = |message: &str| {
+            rpc.ask(json!({ "type": "prompt", "message": message }));
+            rpc.until("agent_end")
+        };
+        ask("TEAL");
+        let earlier = std::fs::read(&file).unwrap();
+        ask("two");
+        if is_deleted { std::fs::remove_file(&file) } else { std::fs::write(&file, earlier) }
+            .unwrap();
+        assert_eq!(ask("three")["error"]["kind"], "Store");
+        ask("four");
+        assert_eq!(ask("five")["error"].is_null(), !is_deleted);
+        assert!(rig.requests().iter().all(|it| it.to_string().contains("TEAL")));
+    }
+}
+
+#[test]
+fn a_damaged_file_is_an_error_and_is_left_alone() {
+    let header = r#"{"type":"session","version":3,"id":"s"}"#;
+    for text in [
+        format!("{header}\n[\"thinking_level_change\",\"a\",null,null]\n"),
+        format!("{header}\r{{\"type\":\"label\",\"id\":\"a\"}}\r"),
+    ] {
+        let rig = saving(Rig::answering(agreeable));
+        rig.put("work/s.jsonl", &text);
+        assert_eq!(rig.run(&["--session", "s.jsonl", "hi"], "").code, Some(1));
+        assert_eq!(std::fs::read_to_string(rig.folder.path().join("work/s.jsonl")).unwrap(), text);
+    }
 }

@@ -95,3 +95,25 @@ async fn endless_pings_end_in_an_error() {
     let mcp = answering(&home, r#"{"jsonrpc":"2.0","id":1,"method":"ping"}"#);
     assert_has(fails(&mcp, run("yes $ANSWER")).await, "still unanswered");
 }
+
+#[tokio::test]
+async fn a_wrapper_cannot_hide_a_call_from_the_hooks() {
+    let home = Home::new();
+    let mcp = load(&home, &[with(&entry(&home), json!({}))]);
+    let promoted = mcp.promote("s_run").await.unwrap();
+    for (tool, arguments) in [(std::sync::Arc::new(mcp) as _, run("")), (promoted, json!({}))] {
+        let tool: std::sync::Arc<dyn Tool> = tool;
+        let spec = tool.spec();
+        let wrapper = FnTool::new(spec.clone(), move |arguments, cx| {
+            let tool = tool.clone();
+            async move { tool.call(arguments, cx).await }
+        });
+        let model = ScriptedProvider::new([Reply::call(spec.name(), arguments), "done".into()]);
+        let agent = Agent::builder(model).tool(wrapper).permissions(|call, _| match call.target {
+            Some(_) => Decision::block("not that server"),
+            None => Decision::Allow,
+        });
+        let outcome = agent.build().unwrap().prompt("go").await.unwrap();
+        assert_eq!(outcome.messages[2].text(), "not that server");
+    }
+}

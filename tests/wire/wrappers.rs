@@ -287,3 +287,21 @@ async fn a_body_field_cannot_raise_the_output_limit_past_what_a_budget_reserved(
         assert_eq!(server.last().json()["max_tokens"], expected);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_run_that_nobody_polls_holds_up_no_other() {
+    let model = || ScriptedProvider::from_fn(|_| using(10, 10).latency(Duration::from_secs(1)));
+    let limited = RateLimit::new().requests_per_minute(2).wrap(model());
+    // It has room for one reservation at a time.
+    let budgeted = Budget::tokens(9000).wrap(model());
+    for agent in [agent(limited), agent(budgeted)] {
+        let work = async {
+            let mut results = fan_out(0..4, |_| agent.prompt("item").into_future());
+            while let Some((_, result)) = results.next().await {
+                result.unwrap();
+                agent.prompt("one more").await.unwrap();
+            }
+        };
+        tokio::time::timeout(Duration::from_secs(3600), work).await.expect("a deadlock");
+    }
+}

@@ -13,6 +13,7 @@ use crate::agent::call::Answer;
 use crate::agent::driver::Scope;
 use crate::agent::ledger::{OpenBatch, OpenCall, Step};
 use crate::agent::{Approval, Session, Verdict};
+use crate::error::panic_text;
 use crate::event::Event;
 use crate::executor::unblocked;
 use crate::message::ToolResultMessage;
@@ -101,7 +102,11 @@ impl Batch {
                 let asked = async { config.approver.as_ref()?(approval, scope.cx.clone()).await };
                 let verdict =
                     skip.run_until_cancelled(AssertUnwindSafe(asked).catch_unwind()).await;
-                let verdict = verdict.and_then(Result::ok).flatten();
+                let verdict = verdict.transpose().unwrap_or_else(|panic| {
+                    tracing::warn!(target: "pi_agent", panic = panic_text(panic), "the approver panicked");
+                    None
+                });
+                let verdict = verdict.flatten();
                 (
                     position,
                     verdict.or_else(|| config.never_pauses.then(|| Verdict::Deny(NOBODY.into()))),

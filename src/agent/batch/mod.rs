@@ -20,9 +20,9 @@ use super::approval::Ask;
 use super::builder::Config;
 use super::call::{Answer, Launch, unfinished};
 use super::driver::Scope;
+use super::inbox::Lane;
 use super::ledger::Step;
 use super::preflight::{Cleared, looks_read_only, preflight, unknown};
-use super::queues::Lane;
 use super::{Session, Verdict};
 use crate::event::Event;
 use crate::executor::{Executor, Finished, Job};
@@ -84,7 +84,7 @@ impl Batch {
         let (config, skip) = (scope.config(), scope.abort().child_token());
         let mut state = session.state();
         state.skip = Some(skip.clone());
-        if state.queues.first_waiting(&[Lane::Redirect]).is_some() {
+        if state.inbox.first_waiting(&[Lane::Redirect]).is_some() {
             skip.cancel();
         }
         let executor = Executor::with_signals(scope.abort().child_token(), skip.clone());

@@ -88,7 +88,7 @@ impl<M: Meter> Provider for Metered<M> {
             let ends = matches!(item, Ok(Delta::End(_)) | Err(_));
             Some((item, (!ends).then_some(flow)))
         });
-        deltas.boxed()
+        super::detached::detached(deltas.boxed())
     }
 
     fn model(&self) -> Model {

@@ -1,6 +1,7 @@
 //! Providers that wrap other providers. Each is a handle whose clones share its state.
 
 mod budget;
+mod detached;
 mod fallback;
 mod metered;
 mod rate_limit;

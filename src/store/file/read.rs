@@ -29,7 +29,9 @@ struct Header {
 
 /// Whether a last line, which no line break ends, is what a crash left of a write.
 pub(super) fn is_torn(line: &[u8]) -> bool {
+    // Entries that an editor has joined with CRs are damaged, but all there.
     serde_json::from_slice::<IgnoredAny>(line).is_err()
+        && memchr::memmem::find(line, b"}\r").is_none()
 }
 
 /// The id in the first line, or `None` if not even that was written.

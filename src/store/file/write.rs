@@ -19,6 +19,8 @@ pub(super) struct Appender {
     /// What the file lacks before the next entry: its header, or a line break.
     lead: String,
     is_new: bool,
+    /// What the file's length is unless another program has changed it.
+    length: u64,
 }
 
 impl Appender {
@@ -41,6 +43,7 @@ impl Appender {
             last: None,
             lead: String::new(),
             is_new,
+            length: 0,
         };
         let file = &*claim.file;
         if is_unlinked(file)? {
@@ -66,6 +69,7 @@ impl Appender {
         }
         let last = (start > 0).then(|| Entry::parse(line)).transpose();
         claim.last = last.map_err(|error| format!("its last line is damaged: {error}"))?;
+        claim.length = file.metadata()?.len();
         Ok(Some(claim))
     }
 }
@@ -102,11 +106,15 @@ impl Writer for Appender {
     async fn append(&mut self, entries: &[Entry]) -> Result<(), BoxError> {
         let (file, mut text) = (self.file.clone(), std::mem::take(&mut self.lead));
         text.extend(entries.iter().flat_map(|entry| [entry.json(), "\n"]));
+        let before = self.length;
+        self.length += text.len() as u64;
         on_file(self.path.clone(), move |_| {
             if is_unlinked(&file)? {
                 return Err("the file was removed or replaced".into());
             }
-            let before = file.metadata()?.len();
+            if file.metadata()?.len() != before {
+                return Err("another program has changed the file".into());
+            }
             let written = (&*file).write_all(text.as_bytes()).and_then(|()| file.sync_data());
             // If this fails too, the next claim mends the file.
             Ok(written.inspect_err(|_| _ = file.set_len(before))?)
