@@ -19,7 +19,7 @@ fn agent(store: impl Store, turns: usize) -> Agent {
         _ => "Done.".into(),
     });
     let work = tool_fn("work", "Works", |(), _| async { Ok("x".repeat(1000)) });
-    Agent::builder(model).tool(work).store(store).build().unwrap()
+    Agent::builder(model).tool(work).max_repeats(usize::MAX).store(store).build().unwrap()
 }
 
 async fn turns(about: &str, store: impl Store) {

@@ -53,7 +53,8 @@ def prompt(size: int, _: Path) -> Work:
 
 def turns(size: int, folder: Path) -> Work:
     files(folder, 1)
-    return Work([[("read", {"path": "0/f.txt"})]] * size)
+    # The same call over and over would end the run as stuck.
+    return Work([[("read", {"path": "0/f.txt", "limit": 100 + turn})] for turn in range(size)])
 
 
 def calls(size: int, folder: Path) -> Work:

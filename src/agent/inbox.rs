@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::journal::Journal;
 use crate::message::Message;
+use crate::store::Entry;
 use crate::store::replay::INBOX;
 
 /// How much of a queue one turn takes.
@@ -111,14 +112,25 @@ impl Inbox {
 
     /// Returns its number.
     pub fn push(&mut self, lane: Lane, message: Message, is_vetted: bool) -> u64 {
-        let mut new = Waiting { number: self.next, lane, message, is_vetted, entry: None };
-        // Without the claim, a write could collide with another replica's run.
-        if let Some(journal) = self.journal.as_ref().filter(|it| is_vetted && it.keeps_claim()) {
-            new.store(journal);
-        }
-        self.waiting.push(new);
+        self.waiting.push(Waiting { number: self.next, lane, message, is_vetted, entry: None });
+        self.store_new();
         self.next += 1;
         self.next - 1
+    }
+
+    /// Stores what may be stored and is not yet. Without the claim, that could collide with another
+    /// replica's run.
+    pub fn store_new(&mut self) {
+        let Some(journal) = self.journal.as_ref().filter(|it| it.is_sole_writer()) else { return };
+        let new = self.waiting.iter_mut().filter(|it| it.is_vetted && it.entry.is_none());
+        new.for_each(|it| it.store(journal));
+    }
+
+    /// Keeps the messages whose entries a failed write has lost.
+    pub fn check_against(&mut self, stored: &[Entry]) {
+        for waiting in &mut self.waiting {
+            waiting.entry.take_if(|id| stored.iter().all(|entry| entry.id() != &**id));
+        }
     }
 
     /// One turn's share of the first of `lanes` that has any. It must be [put back](Self::put_back) or
@@ -147,7 +159,9 @@ impl Inbox {
     /// Stores that these wait no longer.
     pub fn forget(&self, taken: &[Waiting]) {
         let entries: Vec<_> = taken.iter().filter_map(|it| it.entry.as_deref()).collect();
-        if let Some(journal) = self.journal.as_ref().filter(|_| !entries.is_empty()) {
+        if let Some(journal) =
+            self.journal.as_ref().filter(|it| !entries.is_empty() && !it.is_behind())
+        {
             journal.note("custom", json!({ "customType": INBOX, "data": { "taken": entries } }));
         }
     }

@@ -132,7 +132,9 @@ impl Driver {
             if journal.is_behind() {
                 self.scope.wait_for_store(Box::pin(self.session.reload(true))).await?;
             }
-            self.borrowed = start.begin(&mut self.session.state())?;
+            let state = &mut self.session.state();
+            state.inbox.store_new();
+            self.borrowed = start.begin(state)?;
         }
         if let Start::Decide(id, verdict) = start {
             self.session.note_verdict(id, verdict.clone())?;

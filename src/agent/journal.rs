@@ -38,6 +38,7 @@ struct Log {
     used: HashSet<u32>,
     /// Why the last write failed, if it did. That gave up the claim.
     failure: Option<String>,
+    has_claim: bool,
 }
 
 /// A log's `known` and `found` at some moment.
@@ -131,8 +132,14 @@ impl Journal {
     }
 
     /// Whether this session keeps other writers out between its own writes.
-    pub fn keeps_claim(&self) -> bool {
+    fn keeps_claim(&self) -> bool {
         self.is_running.load(Relaxed) || self.is_held.load(Relaxed)
+    }
+
+    /// Whether an entry that is added now follows the store's last, and no other writer can come between.
+    pub fn is_sole_writer(&self) -> bool {
+        let log = lock(&self.log);
+        self.keeps_claim() && log.has_claim && log.known == log.found
     }
 
     pub fn is_saved(&self) -> bool {
@@ -152,6 +159,7 @@ impl Journal {
             let written = this.write(&mut claim, wanted).await;
             lock(&this.log).failure = written.as_ref().err().map(ToString::to_string);
             let is_kept = written.is_ok() && this.keeps_claim();
+            lock(&this.log).has_claim = is_kept && claim.is_some();
             if let Some(mut writer) = claim.take_if(|_| !is_kept) {
                 writer.release().await;
             }

@@ -25,8 +25,8 @@ impl Session {
     /// Queues a message for the run that is going on, or else starts a run with it. No message can
     /// fall between the two.
     ///
-    /// A queued message has passed the `input` hooks and is stored when this returns. If the run is
-    /// just ending, this waits for that, so something else must be polling it.
+    /// A queued message has passed the `input` hooks when this returns. It is stored too, unless the run
+    /// has yet to claim the conversation and stores it then. If the run is just ending, this waits for that, so something else must be polling it.
     ///
     /// ```
     /// use pi_agent::{Agent, Delivery, Sent, testing::ScriptedProvider};
@@ -59,6 +59,8 @@ impl Session {
     }
 
     /// Like [`send`](Self::send), but it starts no run. Says whether the `input` hooks kept the message.
+    ///
+    /// If the session has no run and does not [hold](Self::hold) its conversation, the next run stores it.
     pub async fn queue(&self, message: impl Into<Message>, how: Delivery) -> Result<bool, Error> {
         let Some(message) = self.vetted(message.into()).await? else { return Ok(false) };
         self.queue_stored(message, how, |_| true).await
@@ -88,7 +90,7 @@ impl Session {
         let needs_no_hook = self.agent().hooks().is_empty();
         let is_stored =
             self.push(lane, message, needs_no_hook, |_| true)?.is_some() && needs_no_hook;
-        if is_stored && self.journal().is_some_and(|journal| journal.keeps_claim()) {
+        if is_stored && self.journal().is_some_and(|journal| journal.is_sole_writer()) {
             self.0.lifecycle.flush_in_background();
         }
         Ok(())

@@ -167,12 +167,21 @@ impl Session {
 
     /// Removes and returns the waiting redirects and steering messages.
     pub fn clear_steering(&self) -> Vec<Message> {
-        self.state().inbox.remove(|it| matches!(it.lane, Lane::Redirect | Lane::Steering))
+        self.clear(&[Lane::Redirect, Lane::Steering])
     }
 
     /// Removes and returns the waiting follow-ups.
     pub fn clear_follow_ups(&self) -> Vec<Message> {
-        self.state().inbox.remove(|it| it.lane == Lane::FollowUp)
+        self.clear(&[Lane::FollowUp])
+    }
+
+    fn clear(&self, lanes: &[Lane]) -> Vec<Message> {
+        let cleared = self.state().inbox.remove(|it| lanes.contains(&it.lane));
+        // Or a crash would bring them back.
+        if !cleared.is_empty() {
+            self.0.lifecycle.flush_in_background();
+        }
+        cleared
     }
 
     /// The conversation's id.

@@ -55,7 +55,11 @@ impl Session {
         let Some(journal) = self.journal() else { return Ok(()) };
         journal.is_held.store(true, Relaxed);
         journal.flush(true).await.inspect_err(|_| journal.is_held.store(false, Relaxed))?;
-        if journal.is_behind() { self.reload(false).await } else { Ok(()) }
+        if journal.is_behind() {
+            self.reload(false).await?;
+        }
+        self.state().inbox.store_new();
+        if journal.is_saved() { Ok(()) } else { journal.flush(false).await }
     }
 
     /// Takes over what the store has. Only a run itself may do so during that run.
@@ -64,6 +68,9 @@ impl Session {
         let (mark, entries) = (journal.mark(), journal.load().await?);
         let loaded = Loaded::of(&entries);
         if loaded.last != mark.known {
+            if journal.is_saved() {
+                self.state().inbox.check_against(&entries);
+            }
             let (_, mut replayed) = rebuild(journal, entries, None)?;
             let mut state = self.state();
             // To go on would send the prompt without its conversation.

@@ -187,9 +187,9 @@ impl<W: AsyncWrite + Unpin> Server<'_, W> {
             Command::Steer(said) => return queue(session, said, Delivery::Steer).await,
             Command::FollowUp(said) => return queue(session, said, Delivery::FollowUp).await,
             Command::ClearQueue => {
-                return Ok(
-                    json!({ "steering": texts(&session.clear_steering()), "followUp": texts(&session.clear_follow_ups()) }),
-                );
+                let (steering, follow_up) = (session.clear_steering(), session.clear_follow_ups());
+                session.flush().await?;
+                return Ok(json!({ "steering": texts(&steering), "followUp": texts(&follow_up) }));
             }
             Command::GetState => return Ok(commands::state(session)),
             Command::GetMessages => return Ok(json!({ "messages": session.messages() })),

@@ -36,6 +36,17 @@ pub(crate) struct Replayed {
 }
 
 impl Replayed {
+    /// A crash may have cut off the note that a queued message was taken.
+    fn delivered(&mut self, entry: &Entry) {
+        if let Some(message @ (Message::User(_) | Message::Custom(_))) = entry.message()
+            && !self.inbox.is_empty()
+            && let json = json!(message)
+            && let Some(at) = self.inbox.iter().position(|(_, data)| data["message"] == json)
+        {
+            self.inbox.remove(at);
+        }
+    }
+
     fn take_custom(&mut self, entry: &Entry, is_recent: bool) -> Result<(), BoxError> {
         // Most are old steps, which need not be parsed.
         let has = |word: &str| entry.json().contains(word);
@@ -88,6 +99,7 @@ pub(crate) fn replay(path: &[Entry]) -> Result<Replayed, BoxError> {
             "message" => {
                 state.usage = state.usage + entry.message().map(Message::usage).unwrap_or_default();
                 state.was_stopped &= !entry.message().is_some_and(Message::is_spoken);
+                state.delivered(entry);
             }
             "custom" => state.take_custom(entry, Some(at) > last_reply)?,
             "thinking_level_change" => {

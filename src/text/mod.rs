@@ -16,6 +16,8 @@ pub(crate) use {reader::Reader, saved::Saved};
 
 /// How much decides the encoding, from the first byte that is not ASCII.
 const SAMPLE_BYTES: usize = 64 << 10;
+/// No text in another encoding is valid UTF-8 for this long.
+const ENOUGH_UTF8: usize = 1024;
 const FEW_KINDS_OF_BYTE: usize = 3;
 
 /// The text of `bytes`, in UTF-8, UTF-16 or the legacy encoding that fits best, without a byte-order
@@ -60,7 +62,8 @@ fn wide_or_marked(bytes: &[u8]) -> Option<&'static Encoding> {
 
 /// A cut character or a stray byte must not garble all the others.
 fn is_mostly_utf8(sample: &[u8]) -> bool {
-    if Encoding::utf8_valid_up_to(sample) == sample.len() {
+    let start = &sample[..sample.len().min(2 * ENOUGH_UTF8)];
+    if Encoding::utf8_valid_up_to(start) >= sample.len().min(ENOUGH_UTF8) {
         return true;
     }
     let (mut sound, mut broken) = (0, 0);

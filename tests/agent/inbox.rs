@@ -124,6 +124,39 @@ async fn a_queued_message_passes_the_hooks_once_before_it_is_stored_and_stays_of
     assert_eq!(log.lines(), ["it is hunter2"]);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_message_that_is_queued_before_the_run_has_caught_up_is_not_lost() {
+    let agent = echo().store(MemoryStore::new());
+    let stale = agent.clone().build().unwrap().open("a").await.unwrap();
+    agent.build().unwrap().open("a").await.unwrap().prompt("other").await.unwrap();
+    let run = stale.prompt("own");
+    stale.steer("steered").unwrap();
+    run.await.unwrap();
+    assert_eq!(said(&stale), ["other", "own", "steered"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_crash_neither_doubles_a_message_nor_brings_back_one_that_was_cleared() {
+    for (room, torn) in (2..8).flat_map(|room| [0, 1, 2].map(|torn| (room, torn))) {
+        let disk = disk(room);
+        disk.keeps_on_failure.store(torn, std::sync::atomic::Ordering::Relaxed);
+        let session = echo().store(disk.clone()).build().unwrap().open("a").await.unwrap();
+        session.hold().await.unwrap();
+        session.queue("cleared", Delivery::Steer).await.unwrap();
+        session.clear_steering();
+        sleep(ms(100)).await;
+        let is_accepted = session.queue("once", Delivery::FollowUp).await.is_ok();
+        let _ = session.prompt("go").await;
+        let _ = session.close().await;
+
+        let session = echo().store(disk.kept.clone()).build().unwrap().open("a").await.unwrap();
+        session.prompt("again").await.unwrap();
+        let count = |text: &str| said(&session).iter().filter(|it| *it == text).count();
+        assert_eq!(count("cleared"), 0, "{room}/{torn}");
+        assert!((usize::from(is_accepted)..=1).contains(&count("once")), "{room}/{torn}");
+    }
+}
+
 struct EndsEveryTurn;
 
 #[async_trait]

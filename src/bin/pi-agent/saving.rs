@@ -17,9 +17,10 @@ impl Flags {
     pub async fn open(&self, agent: AgentBuilder) -> Result<Session, BoxError> {
         let file = match &self.session {
             Some(named) => Some(find(named).await?),
-            None if self.resume => {
-                saved().await?.into_iter().find(|file| other_project(file).is_none())
-            }
+            None if self.resume => saved()
+                .await?
+                .into_iter()
+                .find(|file| other_project(file).is_none() && has_messages(file)),
             None => None,
         };
         let session = match file {
@@ -77,6 +78,15 @@ async fn saved() -> Result<Vec<PathBuf>, BoxError> {
 fn other_project(file: &Path) -> Option<PathBuf> {
     let project = PathBuf::from(header(file)["cwd"].as_str()?);
     (project.canonicalize().ok() != Path::new(".").canonicalize().ok()).then_some(project)
+}
+
+/// A file may have only settings, or what was queued and then cleared.
+fn has_messages(file: &Path) -> bool {
+    let Ok(file) = std::fs::File::open(file) else { return true };
+    let is_message = |line: String| {
+        serde_json::from_str::<Value>(&line).map_or(true, |it| it["type"] == "message")
+    };
+    BufReader::new(file).lines().any(|line| line.map_or(true, is_message))
 }
 
 /// Null if it cannot be read, which the store then reports.
