@@ -88,9 +88,8 @@ impl Session {
 
     fn queue_now(&self, lane: Lane, message: Message) -> Result<(), Error> {
         let needs_no_hook = self.agent().hooks().is_empty();
-        let is_stored =
-            self.push(lane, message, needs_no_hook, |_| true)?.is_some() && needs_no_hook;
-        if is_stored && self.journal().is_some_and(|journal| journal.is_sole_writer()) {
+        self.push(lane, message, needs_no_hook, |_| true)?;
+        if needs_no_hook && self.journal().is_some_and(|journal| journal.is_sole_writer()) {
             self.0.lifecycle.flush_in_background();
         }
         Ok(())

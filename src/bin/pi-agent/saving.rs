@@ -31,9 +31,7 @@ impl Flags {
             None if self.no_session => agent.build()?.session(),
             None => agent.store(FileStore::new(folder()?)).build()?.session(),
         };
-        if !self.no_session {
-            session.hold().await?;
-        }
+        session.hold().await?;
         // A flag wins over the level that was stored.
         self.thinking.into_iter().for_each(|level| session.set_thinking(level));
         Ok(session)
